@@ -12,17 +12,19 @@ FLAGS = ["-std=c11", "-O3", "-ffp-contract=off", "-fno-math-errno", "-fvisibilit
 FLAGS += ["-g0", *shlex.split(os.environ.get("CFLAGS", ""))]  # last, so that they win
 
 
-def module(name: str, folder: str) -> FFI:
-    """The extension `name`, from every C file in `csrc/folder`."""
+def module(name: str, *folders: str) -> FFI:
+    """The extension `name`, from every C file in those folders of `csrc`."""
     root = Path("csrc")
+    headers = ["kernel.h", "status.h", *(f"{folder}/api.h" for folder in folders)]
+    files = sorted(path for folder in folders for path in (root / folder).rglob("*.[ch]"))
     ffi = FFI()
-    for header in (root / "kernel.h", root / "status.h", root / folder / "api.h"):
-        ffi.cdef(re.sub(r"(?m)^#.*$", "", header.read_text()))
+    for header in headers:
+        ffi.cdef(re.sub(r"(?m)^#.*$", "", (root / header).read_text()))
     ffi.set_source(
         name,
-        f'#include "status.h"\n#include "{folder}/api.h"',
-        sources=sorted(map(str, (root / folder).rglob("*.c"))),
-        depends=sorted(map(str, [*root.glob("*.h"), *(root / folder).rglob("*.h")])),
+        "".join(f'#include "{header}"\n' for header in headers),
+        sources=[str(path) for path in files if path.suffix == ".c"],
+        depends=[str(path) for path in (*root.glob("*.h"), *files) if path.suffix == ".h"],
         include_dirs=[str(root)],
         libraries=["m"],
         extra_compile_args=FLAGS,
