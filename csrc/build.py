@@ -8,8 +8,16 @@ from pathlib import Path
 from cffi import FFI
 
 # Products fuse only where the source says so, which keeps a lane's result the same in every loop.
-FLAGS = ["-std=c11", "-O3", "-ffp-contract=off", "-fno-math-errno", "-fvisibility=hidden", "-Wall", "-Wextra"]
+FLAGS = ["-std=gnu11", "-O3", "-ffp-contract=off", "-fno-math-errno", "-fvisibility=hidden"]
+FLAGS += ["-Wall", "-Wextra"]
 FLAGS += ["-g0", *shlex.split(os.environ.get("CFLAGS", ""))]  # last, so that they win
+
+# Defined in dosekit/_runtime/parallel.py.
+PYTHON_FUNCTIONS = """
+    extern "Python" int dk_python_poll(void);
+    extern "Python" void dk_python_kernel(void *function, intptr_t frame, intptr_t in, intptr_t out,
+                                          int64_t packs, int64_t stride);
+"""
 
 
 def module(name: str, *folders: str) -> FFI:
@@ -19,12 +27,12 @@ def module(name: str, *folders: str) -> FFI:
     files = sorted(path for folder in folders for path in (root / folder).rglob("*.[ch]"))
     ffi = FFI()
     for header in headers:
-        ffi.cdef(re.sub(r"(?m)^#.*$", "", (root / header).read_text()))
+        ffi.cdef(re.sub(r"(?m)^#.*$", "", (root / header).read_text(encoding="utf-8")))
     ffi.set_source(
         name,
         "".join(f'#include "{header}"\n' for header in headers),
-        sources=[str(path) for path in files if path.suffix == ".c"],
-        depends=[str(path) for path in (*root.glob("*.h"), *files) if path.suffix == ".h"],
+        sources=[path.as_posix() for path in files if path.suffix == ".c"],
+        depends=[path.as_posix() for path in (*root.glob("*.h"), *files) if path.suffix == ".h"],
         include_dirs=[str(root)],
         libraries=["m"],
         extra_compile_args=FLAGS,
@@ -32,5 +40,8 @@ def module(name: str, *folders: str) -> FFI:
     return ffi
 
 
-engine = module("dosekit._native", "engine")
+# The engine comes first, since the other folders may use its types.
+OTHERS = sorted({path.parent.name for path in Path("csrc").glob("*/api.h")} - {"engine", "fractional"})
+engine = module("dosekit._native", "engine", *OTHERS)
+engine.cdef(PYTHON_FUNCTIONS)
 fractional = module("fracsim._native", "fractional")

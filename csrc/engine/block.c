@@ -1,14 +1,13 @@
 /* A block's memory, and its calls to the model and to Python. */
-#define _POSIX_C_SOURCE 200809L
 #include "engine/block.h"
 
 #include <stdlib.h>
 #include <string.h>
-#include <time.h>
 
 #include "engine/events/agenda.h"
 #include "engine/events/steady.h"
 #include "engine/steppers/sizes.h"
+#include "platform.h"
 
 #if defined(__x86_64__)
 #include <xmmintrin.h>
@@ -16,7 +15,6 @@
 
 /* For all packs. A step uses about half of their slots, which then fit a level 1 cache of 48 KiB. */
 #define CACHE_BYTES 98304
-#define CACHE_LINE 64
 /* Above this many slots a pack, the stiff stepper's groups of packs no longer fit the level 2 cache. */
 #define GROUPED_SLOTS 4096
 
@@ -27,14 +25,6 @@
 /* The dense output's error is about this times rtol^(1/5) times its last term. It is measured: the samples
  * of the benchmark's models are then as accurate as the ends of their steps. */
 #define DENSE_ERROR 0.09
-
-int dk_cpu_width(void) {
-#if defined(__x86_64__)
-    if (__builtin_cpu_supports("avx512dq") && __builtin_cpu_supports("avx512vl")) return 8;
-    if (__builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma")) return 4;
-#endif
-    return 2;
-}
 
 /* The bits of x86's control register that take subnormal numbers as 0, in results and in operands. */
 #define FLUSH_SUBNORMALS 0x8040u
@@ -104,8 +94,7 @@ static bool open_block(block *b, dk_job *job, const dk_model *model, int width) 
     lay_out_pack(b);
     b->packs = pack_count(b);
 
-    size_t lines = ((size_t)(b->packs * b->stride) * sizeof(double) + CACHE_LINE - 1) / CACHE_LINE;
-    b->memory = aligned_alloc(CACHE_LINE, lines * CACHE_LINE);
+    b->memory = dk_allocate_aligned((size_t)(b->packs * b->stride) * sizeof(double));
     if (!b->memory) return false;
     for (int p = 0; p < b->packs; p++)
         memset(b->memory + p * b->stride, 0, (size_t)b->matrix * width * sizeof(double));
@@ -118,7 +107,7 @@ static void close_block(block *b) {
         free(b->lane[number].waiting.items);
         dk_steady_free(b->lane[number].steady);
     }
-    free(b->memory);
+    dk_free_aligned(b->memory);
 }
 
 static void run_block(block *b) {
@@ -146,9 +135,7 @@ static bool is_poll_due(block *b) {
     b->work += b->stride * b->packs;
     if (b->work < POLL_WORK) return false;
     b->work = 0;
-    struct timespec clock;
-    clock_gettime(CLOCK_MONOTONIC, &clock);
-    double seconds = (double)clock.tv_sec + 1e-9 * (double)clock.tv_nsec;
+    double seconds = dk_seconds();
     if (!b->polled) b->polled = seconds;
     if (seconds - b->polled < POLL_SECONDS) return false;
     b->polled = seconds;

@@ -1,6 +1,7 @@
 """Threads over serial kernels that release the GIL, and the hook through which Ctrl-C reaches them."""
 
 import contextlib
+import ctypes
 import functools
 import numbers
 import os
@@ -23,6 +24,7 @@ WAKE = 0.05
 
 _CHUNKS_PER_THREAD = 8  # so that threads end at about one time, though chunks differ in cost
 _MOST_GRAINS = 64  # in one chunk: some tens of milliseconds, so that Ctrl-C and the bar stay prompt
+_KERNEL_TYPE = ctypes.CFUNCTYPE(None, *[ctypes.c_int64] * 5)
 
 
 def _vector_width() -> int:
@@ -105,7 +107,8 @@ def _forget_threads() -> None:
     _pool = ThreadPoolExecutor(MAX_WORKERS, "dosekit")
 
 
-os.register_at_fork(after_in_child=_forget_threads)
+if hasattr(os, "register_at_fork"):  # Windows does not fork
+    os.register_at_fork(after_in_child=_forget_threads)
 
 
 class CancelScope:
@@ -131,26 +134,38 @@ def stopping() -> bool:
     return _this.call is not None and _this.call.failure() is not None
 
 
-def callback(
-    signature: str, function: Callable[..., object], error: int | None = None
-) -> Callable[..., int | None]:
-    """A C function pointer. What `function` raises stops the call, and `run_threads` raises it."""
-
-    def keep(kind: object, raised: BaseException, traceback: TracebackType | None) -> None:
-        if _this.call is not None:
-            _this.call.error = _this.call.error or raised.with_traceback(traceback)
-
-    return ffi.callback(signature, function, error=error, onerror=keep)
+def _keep_error(kind: object, raised: BaseException, traceback: TracebackType | None) -> None:
+    """What Python raises under C stops the call, and `run_threads` raises it."""
+    if _this.call is not None:
+        _this.call.error = _this.call.error or raised.with_traceback(traceback)
 
 
+# C reaches Python through functions that are compiled into the module. `ffi.callback` needs memory that is
+# both writable and executable, which macOS may refuse.
+@ffi.def_extern("dk_python_poll", error=1, onerror=_keep_error)
 def _poll() -> bool:
     if _this.call is not None and _this.call.tick is not None:
         _this.call.tick()
     return stopping()
 
 
-POLL = callback("dk_poll", _poll, error=1)
+POLL = lib.dk_python_poll
 """For C to call every few milliseconds, inside `run_threads`. Python handles signals while it runs."""
+
+
+@ffi.def_extern("dk_python_kernel", onerror=_keep_error)
+def _run_kernel(function: ffi.CData, frame: int, source: int, target: int, packs: int, stride: int) -> None:
+    pointers = [ffi.cast("double *", address) for address in (frame, source, target)]
+    ffi.from_handle(function)(*pointers, packs, stride)
+
+
+def python_kernel(function: Callable[[ffi.CData, ffi.CData, ffi.CData, int, int], None]) -> ffi.CData:
+    """`function` as a `dk_kernel`, to be run inside `run_threads`."""
+    # ctypes gives each function an address of its own. It would swallow a Ctrl-C, so no Python code may run
+    # between it and cffi.
+    entry = _KERNEL_TYPE(functools.partial(lib.dk_python_kernel, ffi.new_handle(function)))
+    address = ctypes.c_void_p.from_buffer(entry).value
+    return ffi.gc(ffi.cast("dk_kernel", address), lambda _, kept_alive=entry: None)
 
 
 def run_threads(task: Callable[[], object], threads: int, tick: Callable[[], None] | None = None) -> None:

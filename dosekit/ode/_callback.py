@@ -89,7 +89,7 @@ def kernels(
                 states = slots(source + offset, problem.states, gap).copy()
                 run_pack(evaluate, frame + offset, states, slots(target + offset, size, apart))
 
-        return parallel.callback("dk_kernel", run)
+        return parallel.python_kernel(run)
 
     jacobian = functools.partial(_jacobian, callback, SHORTEST_TIME * span if in_time else None)
     entries = problem.states * (problem.states + in_time)

@@ -4,8 +4,7 @@
 #include <string.h>
 
 #include "fractional/solver/member.h"
-
-#define CACHE_LINE 64
+#include "platform.h"
 
 /* The relative error of the sum of exponentials. The uniform methods then agree with their textbook sums to
  * 1e-10. Under error control it is a share of rtol, between what rounding allows and what saves any time. */
@@ -20,9 +19,8 @@
 #define SHORTEST_KEPT_LAG 1e-18
 
 void *fs_take(fs_solver *solver, int64_t count, size_t size) {
-    size_t lines = (size_t)count * size / CACHE_LINE + 1;
     void *space = NULL;
-    if (solver->allocations < FS_MAX_ALLOCATIONS) space = aligned_alloc(CACHE_LINE, lines * CACHE_LINE);
+    if (solver->allocations < FS_MAX_ALLOCATIONS) space = dk_allocate_aligned((size_t)count * size);
     if (space)
         solver->allocation[solver->allocations++] = space;
     else
@@ -95,7 +93,7 @@ fs_solver *fs_solver_open(fs_job *job) {
 }
 
 void fs_solver_close(fs_solver *solver) {
-    for (int k = 0; k < solver->allocations; k++) free(solver->allocation[k]);
+    for (int k = 0; k < solver->allocations; k++) dk_free_aligned(solver->allocation[k]);
     free(solver);
 }
 

@@ -22,7 +22,8 @@ if TYPE_CHECKING:  # LLVM is slow to import, so that waits until a kernel is nee
 
 _lock = threading.RLock()
 _names = itertools.count()
-os.register_at_fork(before=_lock.acquire, after_in_parent=_lock.release, after_in_child=_lock.release)
+if hasattr(os, "register_at_fork"):  # Windows does not fork
+    os.register_at_fork(before=_lock.acquire, after_in_parent=_lock.release, after_in_child=_lock.release)
 
 
 class Library:
