@@ -19,6 +19,7 @@ from dosekit._runtime.lazy import cached_property
 from dosekit.errors import InputError, check_names
 from pkpd._model.declaration import Declaration, clocks_of
 from pkpd._model.equations import ERROR_PARTS
+from pkpd._model.listing import Listing
 
 MODIFIERS = {
     "lag": engine.LAG,
@@ -49,6 +50,8 @@ class Specification(Declaration):
     """Its inputs are named as `tape_input` says."""
     results: tuple[Label, ...]
     """A label for each of the tape's results, in any order. Every compartment needs its "ddt"."""
+    listing: Listing | None = None
+    """The same formulas as the author of a model file wrote them."""
 
     @classmethod
     def of(cls, declared: Declaration, tape: compiler.Trace, results: tuple[Label, ...]) -> "Specification":

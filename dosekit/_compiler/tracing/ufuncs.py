@@ -37,6 +37,15 @@ _PRIMITIVES = {name: name for name in _SAME_NAME.split()} | {
     "gammaln": "lgamma",
 }
 
+UFUNC_OF = {op: name for name, op in reversed(_PRIMITIVES.items())} | {
+    "pow": "power",
+    "sqrt": "sqrt",
+    "and": "logical_and",
+    "or": "logical_or",
+    "where": "where",
+}
+"""The NumPy function that each operation of a tape stands for."""
+
 _both = primitive("and")
 _either = primitive("or")
 _less = primitive("lt")

@@ -1,0 +1,1 @@
+"""Readers of other programs' model files, and what they share."""
