@@ -12,7 +12,8 @@ from dosekit.errors import InputError, suggestion
 from pkpd._design.covariates import Redraws
 from pkpd._design.design import Design, Inputs
 from pkpd._design.roster import MAX_SUBJECTS, Roster
-from pkpd._design.uncertainty import UncertaintyLike, uncertain_parameters
+from pkpd._design.uncertainty import StatedValues, UncertaintyLike, drawn_populations, entry_name
+from pkpd._design.variances import DrawnOmega
 from pkpd._model.declaration import Declaration
 from pkpd._model.effects import Omega, OmegaLike
 
@@ -51,7 +52,8 @@ class Subjects:
     """(subject,): the address of each one's draws."""
     replicates: int | None
     """With replicates, `count` and every array cover all of them, one after another."""
-    iov: Omega
+    omega: Omega | DrawnOmega
+    iov: Omega | DrawnOmega
     redrawn: tuple[str, ...]
     """The effects that are drawn again on each occasion. `columns` has those of the first."""
     first: int
@@ -88,21 +90,36 @@ class Subjects:
             streams = (np.arange(replicates, dtype=np.uint64)[:, None] * _PER_REPLICATE + streams).ravel()
             ids = None if ids is None else np.tile(ids, replicates)
             given = {name: np.tile(x, replicates) if x.ndim else x for name, x in given.items()}
+        stated = model.variability(omega)
+        between: Omega | DrawnOmega = stated[0]
+        within: Omega | DrawnOmega = stated[1]
         if uncertainty is not None:
             if replicates is None:
                 raise InputError("uncertainty draws the parameters once a replicate, so it needs replicates.")
-            given |= uncertain_parameters(uncertainty, model.parameters, given, key, (replicates, size))
-        between, within = model.variability(omega)
+            base = StatedValues(model, given, *stated, size)
+            parameters, between, within = drawn_populations(uncertainty, base, key, replicates)
+            given |= parameters
         if any(name not in given for name in between.names):
             given |= between.draw(key, streams, given)
         redrawn: tuple[str, ...] = ()
         if any(name not in given for name in within.names):
-            variances = zip(within.names, within.matrix.diagonal(), strict=True)
+            variances = zip(within.names, stated[1].matrix.diagonal(), strict=True)
             redrawn = tuple(name for name, variance in variances if variance and name not in given)
             given |= within.draw(key, occasion_streams(streams, _FIRST_OCCASION), given)
         shared, columns = _split(model, given, count)
         return cls(
-            model, count, shared, columns, ids, key, streams, replicates, within, redrawn, roster.first
+            model,
+            count,
+            shared,
+            columns,
+            ids,
+            key,
+            streams,
+            replicates,
+            between,
+            within,
+            redrawn,
+            roster.first,
         )
 
     @property
@@ -140,7 +157,13 @@ class Subjects:
         columns = {name: column[index] for name, column in self.columns.items()}
         ids = None if self.ids is None else self.ids[index]
         streams = self.streams[index]
-        return replace(self, count=len(index), columns=columns, ids=ids, streams=streams, replicates=None)
+        some = replace(self, count=len(index), columns=columns, ids=ids, streams=streams, replicates=None)
+        return replace(some, omega=_for_patients(self.omega, index), iov=_for_patients(self.iov, index))
+
+    def variances(self) -> dict[str, np.ndarray]:
+        """The entries of `omega` and `iov` that were drawn for each replicate, by name."""
+        drawn = [level for level in (self.omega, self.iov) if isinstance(level, DrawnOmega)]
+        return {entry_name(key): values for level in drawn for key, values in level.entries().items()}
 
     @cached_property
     def varying(self) -> dict[int, np.ndarray]:
@@ -182,8 +205,13 @@ class Subjects:
     def _on_occasions(self, subject: np.ndarray, occasion: np.ndarray) -> np.ndarray:
         """The `redrawn` effects of each pair of a subject and an occasion's number: shape (pair, effect)."""
         given = {name: self[name][subject] for name in self.iov.names if name not in self.redrawn}
-        drawn = self.iov.draw(self.key, occasion_streams(self.streams[subject], occasion), given)
+        within = _for_patients(self.iov, subject)
+        drawn = within.draw(self.key, occasion_streams(self.streams[subject], occasion), given)
         return np.column_stack([drawn[name] for name in self.redrawn])
+
+
+def _for_patients(omega: Omega | DrawnOmega, index: np.ndarray) -> Omega | DrawnOmega:
+    return omega.take(index) if isinstance(omega, DrawnOmega) else omega
 
 
 def _split(

@@ -78,7 +78,7 @@ class Outcome(abc.ABC):
         subjects = self._subjects
         names = dict.fromkeys((*subjects.model.inputs, *subjects.columns))
         columns = {name: subjects.shown(name) for name in names if name not in (*without, *subjects.redrawn)}
-        return pd.DataFrame(subjects.labels() | columns)
+        return pd.DataFrame(subjects.labels() | columns | subjects.variances())
 
     def _error(self, output: str) -> dict[str, float | np.ndarray]:
         """The parts of an output's residual error, by name."""

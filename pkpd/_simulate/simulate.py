@@ -53,7 +53,9 @@ def simulate(
         replicates: How many times to repeat the trial with new draws. Results gain a first axis for them.
         uncertainty: The covariance of some parameters, which are then drawn once a replicate: a dict like
             `omega`, or a square table. A name like "log(CL)" stands for the parameter's logarithm, and
-            one like "signed(SLOPE)" for a parameter that may change its sign.
+            one like "signed(SLOPE)" for a parameter that may change its sign. "var(eta_cl)" and
+            "cov(eta_cl,eta_v)" are entries of `omega` or `iov`. A population fit, its covariance, a
+            bootstrap, and a table with a row for each fit are valid too.
         **options: `rtol` (1e-6), `atol`, `max_step`, `max_steps`, `method` ("auto", "exact", "ode",
             "explicit" or "stiff"), `on_error` ("raise" or "nan"), `workers` (the most threads) and
             `executor` (a `concurrent.futures` executor or a Dask client).
