@@ -45,12 +45,15 @@ enum {
     DK_TRANSIT_STEPS,
     DK_TRANSIT_TIME,
     /* From the engine. */
-    DK_CLOCK,  /* the time and the amount of the last dose into it */
+    DK_CLOCK,  /* a dk_clock of the doses into it */
     DK_OPEN,   /* 0 while it is switched off, and else 1 */
     DK_PULSES, /* the doses in transit into it: [pulse][value or direction][DK_PULSE_FIELDS] */
     DK_DOSE_PARTS
 };
 enum { DK_PULSE_ORIGIN, DK_PULSE_AMOUNT, DK_PULSE_STEPS, DK_PULSE_TIME, DK_PULSE_FIELDS };
+
+/* The slots of a compartment's clock. */
+typedef enum { DK_LAST_TIME, DK_LAST_AMOUNT, DK_FIRST_TIME, DK_DOSE_COUNT, DK_CLOCK_SLOTS } dk_clock;
 
 /* One compiled form of a model.
  *
@@ -66,7 +69,7 @@ typedef struct {
     int32_t outputs;
     int32_t solved_count;
     int32_t parameter_count;
-    int32_t clock_count;    /* slots, two for each compartment that has a DK_CLOCK */
+    int32_t clock_count;    /* slots, DK_CLOCK_SLOTS for each compartment that has a DK_CLOCK */
     int32_t open_count;     /* slots right after those, one for each compartment that has a DK_OPEN */
     int32_t pulse_room;     /* how many doses may be in transit into one compartment */
     int32_t followed_count; /* states in closed form that `screen` reads, each at both ends of the step */
@@ -87,10 +90,12 @@ typedef struct {
     int32_t sliding;        /* whether the equations can slide along each threshold at which they jump */
     int32_t dynamic_doses;  /* whether the model's dose parts come from `segment`, and not from `setup` */
     int32_t modelled_rates; /* whether some compartment has a DK_RATE */
+    int32_t from_arrival;   /* whether the clocks note a dose when its lag ends, and not when it is given */
     int32_t python;         /* whether `rhs` is a Python callback */
 
     const int32_t *dose_part_at; /* [state][DK_DOSE_PARTS]: the first slot, or -1 */
     const int32_t *plain;        /* [state]: whether a bolus into it needs none of those */
+    const int32_t *lenient;      /* [output]: whether it may be undefined, which is then no failure */
     const int32_t *sink;         /* [state]: whether it only accumulates, and so has no steady state */
     const int32_t *solved;       /* [solved entry]: its place in the state vector */
     const int32_t *parent;       /* [solved entry]: the one of which it is a derivative, or itself */

@@ -8,7 +8,7 @@ from dosekit._compiler import TIE
 from dosekit._engine.dispatch import run
 from dosekit._engine.job import EXPOSURES, Covariates, Job, Order, Result, Suspended
 from dosekit._engine.options import Options
-from dosekit._engine.spec import Layout, Request
+from dosekit._engine.spec import DOSE_CLOCKS, Layout, Request
 from dosekit._engine.status import Status
 from dosekit._engine.system import System
 from dosekit._native import lib as _lib
@@ -21,6 +21,7 @@ TRANSIT_STEPS: int = _lib.DK_TRANSIT_STEPS
 TRANSIT_TIME: int = _lib.DK_TRANSIT_TIME
 
 __all__ = [
+    "DOSE_CLOCKS",
     "BIOAVAILABILITY",
     "DURATION",
     "EXPOSURES",

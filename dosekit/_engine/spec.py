@@ -9,12 +9,15 @@ PULSE_ROOMS = (2, 8, 32, 128, 512)
 """How many doses may be in transit into one compartment. Each place costs an exponential at every stage, so a
 patient starts with the first, and is run again with the next when that is too few."""
 
+DOSE_CLOCKS = ("tad", "last_dose", "first_dose_at", "doses_so_far")
+"""What the engine tells a model of the doses so far."""
+
 
 class Layout(NamedTuple):
     """What the inputs and the results of a trace are.
 
-    The inputs are ("t",), ("y", i) and ("p", j); and ("tad",) and ("last_dose",), or for the doses into one
-    state ("tad", i) and ("last_dose", i).
+    The inputs are ("t",), ("y", i) and ("p", j); and each of `DOSE_CLOCKS`, as ("tad",) or, for the doses
+    into one state, as ("tad", i).
 
     The results are the derivatives, the initial values, the `outputs` and the `modifiers`. If `outputs` is
     None they are the derivatives alone: the outputs are then the states, and the initial values are the last
@@ -29,6 +32,10 @@ class Layout(NamedTuple):
     rebased: bool = False
     """Whether the results end with `states` more: the same state, written as the next segment is to start
     from it. A state can then be integrated as a factor on its value at the last stop."""
+    lenient: tuple[int, ...] = ()
+    """The outputs that may be NaN or infinite, which for any other is a failure."""
+    from_arrival: bool = False
+    """Whether `DOSE_CLOCKS` note a dose when its lag ends, and not when it is given."""
 
 
 class Request(NamedTuple):

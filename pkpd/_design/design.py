@@ -19,6 +19,7 @@ from dosekit.errors import InputError
 from pkpd._design import schedules
 from pkpd._design.covariates import CovariateRows, Redraws
 from pkpd._design.regimen import Regimen, scales_of
+from pkpd._model.declaration import CARRY_RULES
 from pkpd._model.specification import Quantity, Specification
 from pkpd._model.unrolling import OCCASION
 from pkpd._records.doubts import check_columns
@@ -48,9 +49,9 @@ class Inputs(NamedTuple):
 class Reading(NamedTuple):
     """How a record table is read for a model."""
 
-    carry: str = "backward"
+    carry: str | None = None
     """With "backward", the interval that ends at a row has that row's covariates, as in NONMEM. With
-    "forward", each row's covariates hold until the next."""
+    "forward", each row's covariates hold until the next. By default it is the model's rule."""
     individual: Sequence[str] = ()
     """The parameters and random effects that columns set. They act as covariates, except for the effects of
     `omega`, which have one value a patient and so come with the `Inputs`."""
@@ -136,7 +137,7 @@ class Design:
         one does time never go back, so that is the form in which to read between the records.
         """
         carry, individual, occasions = reading
-        forward = checks.choice(carry, "carry", ("backward", "forward")) == "forward"
+        forward = checks.choice(spec.carry if carry is None else carry, "carry", CARRY_RULES) == "forward"
         starts = schedules.period_starts(records) if by_period else records.offsets
         names = (*spec.covariates, *(name for name in individual if name not in spec.omega.names))
         values = np.empty((len(records), len(names)))

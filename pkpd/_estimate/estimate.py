@@ -30,7 +30,7 @@ def estimate(
     parameters: Mapping[str, float] | None = None,
     omega: OmegaLike | None = None,
     individual: str | Sequence[str] | None = None,
-    carry: str = "backward",
+    carry: str | None = None,
     occasions: str = "OCC",
     starts: int | None = None,
     max_iterations: int | None = None,

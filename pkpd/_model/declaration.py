@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 import numpy as np
 from numpy.typing import ArrayLike
 
+from dosekit._engine import DOSE_CLOCKS
 from dosekit._runtime import checks
 from dosekit._runtime.lazy import cached_property
 from dosekit.errors import InputError, check_names
@@ -15,14 +16,14 @@ from pkpd._model.effects import Omega, OmegaLike
 TapeInput = tuple[Hashable, ...]
 """How a tape refers to one of a model's arguments. `engine.Layout` lists the kinds."""
 
-_DOSE_CLOCKS = ("tad", "last_dose")
+CARRY_RULES = ("backward", "forward")
 
 
 def clocks_of(compartments: tuple[str, ...]) -> dict[str, TapeInput]:
-    """The arguments that the solver sets: t, tad and last_dose, and the last two for each compartment."""
-    clocks: dict[str, TapeInput] = {name: (name,) for name in ("t", *_DOSE_CLOCKS)}
+    """The arguments that the solver sets: t, and the dose clocks for all doses and for each compartment."""
+    clocks: dict[str, TapeInput] = {name: (name,) for name in ("t", *DOSE_CLOCKS)}
     for state, compartment in enumerate(compartments):
-        for clock in _DOSE_CLOCKS:
+        for clock in DOSE_CLOCKS:
             clocks[f"{clock}_{compartment}"] = (clock, state)
     return clocks
 
@@ -43,8 +44,14 @@ class Declaration:
     """The same for those that are drawn again on each occasion."""
     categories: Mapping[str, Category] = field(default_factory=dict)
     """For the covariates that are given as text."""
+    carry: str = "backward"
+    """Whether a record's covariates hold over the interval before it or, with "forward", the one after."""
+    tad_from: str = "dose"
+    """Whether the dose clocks note a dose when it is given or, with "arrival", when its lag ends."""
 
     def __post_init__(self) -> None:
+        checks.choice(self.carry, "carry", CARRY_RULES)
+        checks.choice(self.tad_from, "tad_from", ("dose", "arrival"))
         taken = {*self.compartments, *self.parameters, *self.covariates}
         clocks = clocks_of(self.compartments)
         for name in self.effects:

@@ -76,6 +76,7 @@ class Equations(_SuggestsKeywords):
         rate: The infusion rate of doses with RATE -1.
         duration: The infusion length of doses with RATE -2.
         transit: The `Transit` through which doses reach a compartment, after any lag. They must be boluses.
+        variables: Other values that can be asked for by name, and that `predict` reports. They may be NaN.
     """
 
     ddt: Mapping[str, Expression]
@@ -87,6 +88,7 @@ class Equations(_SuggestsKeywords):
     rate: Mapping[str, Expression] = field(default_factory=dict)
     duration: Mapping[str, Expression] = field(default_factory=dict)
     transit: Mapping[str, Transit] = field(default_factory=dict)
+    variables: Mapping[str, Expression] = field(default_factory=dict)
 
 
 def labelled(
@@ -98,7 +100,7 @@ def labelled(
     for part, given in vars(equations).items():
         if type(given) is not dict and not isinstance(given, Mapping):
             raise InputError(f"{part} must be a dict by name, not {type(given).__name__}.")
-        if given and part not in ("outputs", "error"):
+        if given and part not in ("outputs", "error", "variables"):
             check_names(given, compartments, f"compartment in {part}:")
     # In the compartments' order and with every initial value, so that a function's branches may differ there.
     results = {(name, "ddt"): equations.ddt[name] for name in compartments if name in equations.ddt}
@@ -106,6 +108,8 @@ def labelled(
         results[name, "initial"] = equations.initial.get(name, 0.0)
     for name, value in equations.outputs.items():
         results[name, "output"] = value
+    for name, value in equations.variables.items():
+        results[name, "variable"] = value
     check_names(equations.error, equations.outputs or compartments, "output in error:")
     for name, error in equations.error.items():
         if not isinstance(error, Error):

@@ -3,6 +3,7 @@
 import functools
 import inspect
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
 from types import MappingProxyType
 from typing import overload
 
@@ -41,6 +42,8 @@ class Model:
         omega: OmegaLike | Omega | None = None,
         iov: OmegaLike | Omega | None = None,
         categories: Categories | Mapping[str, Category] | None = None,
+        carry: str = "backward",
+        tad_from: str = "dose",
     ) -> None:
         if not callable(function) or isinstance(function, Model):
             raise InputError(
@@ -53,6 +56,7 @@ class Model:
         self.iov = Omega.of({} if iov is None else iov, "iov")
         arguments = inspect.signature(function).parameters
         declared = _declaration(self.name, arguments, self.omega, self.iov, categories)
+        declared = replace(declared, carry=carry, tad_from=tad_from)
         self.compartments = declared.compartments
         self.parameters = MappingProxyType(declared.parameters)
         self.covariates = declared.covariates
@@ -66,7 +70,8 @@ class Model:
         return self.function(*args, **keywords)
 
     def __reduce__(self) -> tuple[Callable[..., "Model"], tuple[object, ...]]:
-        return _unpickle, (cloudpickle.dumps(self.function), self.omega, self.iov, self.categories)
+        rules = (self._declared.carry, self._declared.tad_from)
+        return _unpickle, (cloudpickle.dumps(self.function), self.omega, self.iov, self.categories, *rules)
 
     def __repr__(self) -> str:
         groups = {
@@ -182,8 +187,10 @@ def _is_positional(argument: inspect.Parameter) -> bool:
     return argument.kind == argument.POSITIONAL_OR_KEYWORD and argument.default is argument.empty
 
 
-def _unpickle(function: bytes, omega: Omega, iov: Omega, categories: dict[str, Category]) -> Model:
-    return Model(cloudpickle.loads(function), omega, iov, categories)
+def _unpickle(
+    function: bytes, omega: Omega, iov: Omega, categories: dict[str, Category], *rules: str
+) -> Model:
+    return Model(cloudpickle.loads(function), omega, iov, categories, *rules)
 
 
 @overload
@@ -194,10 +201,17 @@ def model(
     omega: OmegaLike | None = None,
     iov: OmegaLike | None = None,
     categories: Categories | None = None,
+    carry: str = "backward",
+    tad_from: str = "dose",
 ) -> Model: ...
 @overload
 def model(
-    *, omega: OmegaLike | None = None, iov: OmegaLike | None = None, categories: Categories | None = None
+    *,
+    omega: OmegaLike | None = None,
+    iov: OmegaLike | None = None,
+    categories: Categories | None = None,
+    carry: str = "backward",
+    tad_from: str = "dose",
 ) -> Callable[[ModelFunction], Model]: ...
 def model(
     function: ModelFunction | None = None,
@@ -206,21 +220,27 @@ def model(
     omega: OmegaLike | None = None,
     iov: OmegaLike | None = None,
     categories: Categories | None = None,
+    carry: str = "backward",
+    tad_from: str = "dose",
     **unknown: object,
 ) -> Model | Callable[[ModelFunction], Model]:
     """Make a model of a function that returns `Equations`.
 
     Positional arguments are the compartments, in CMT order. Keywords with a default are parameters, and
     those named in `omega` or `iov` are random effects. `t`, `tad` and `last_dose` are the time, the time
-    after the last dose and its amount; `tad_depot` and `last_dose_depot` count only the doses into a
-    compartment named depot. The other keywords are covariates.
+    after the last dose and its amount, and `first_dose_at` and `doses_so_far` what they say. `tad_depot`
+    and so on count only the doses into a compartment named depot. The other keywords are covariates.
 
     Args:
         omega: Each random effect's variance by name, and covariances by pair of names.
         iov: The same, for random effects that vary between a patient's occasions.
         categories: For each covariate that is given as text, the texts that it can have. The function gets
             one of them as a string.
+        carry: The default of that keyword in `predict` and wherever else records are read.
+        tad_from: With "arrival", `tad` and the like note a dose when its lag ends, as in rxode2.
     """
     checks.keywords(unknown, (), model)
-    make = functools.partial(Model, omega=omega, iov=iov, categories=categories)
+    make = functools.partial(
+        Model, omega=omega, iov=iov, categories=categories, carry=carry, tad_from=tad_from
+    )
     return make if function is None else make(function)

@@ -33,7 +33,7 @@ MODIFIERS = {
 
 Label = tuple[str, str]
 """What a result of the tape is: a compartment with "ddt", "initial" or one of `MODIFIERS`, or an output with
-"output" or one of `ERROR_PARTS`."""
+"output" or one of `ERROR_PARTS`, or a "variable"."""
 
 Quantity = str | Label
 """An output, a compartment, or a part of an output's residual error such as ("cp", "additive_sd")."""
@@ -65,7 +65,7 @@ class Specification(Declaration):
         for name, part in self.results:
             if part in _OF_A_COMPARTMENT:
                 check_names([name], self.compartments, f"compartment in {part}:")
-            elif part != "output":
+            elif part not in ("output", "variable"):
                 check_names([part], (*_OF_A_COMPARTMENT, *ERROR_PARTS), "kind of result")
                 check_names([name], self.outputs, "output in error:")
         for name in self.compartments:
@@ -82,7 +82,17 @@ class Specification(Declaration):
     @cached_property
     def quantities(self) -> tuple[Quantity, ...]:
         """All that a run can sample, in the engine's order."""
-        return (*self._named_outputs, *self._labels(ERROR_PARTS), *self.compartments)
+        return (*self._named_outputs, *self._labels(ERROR_PARTS), *self.variables, *self.compartments)
+
+    @cached_property
+    def variables(self) -> tuple[str, ...]:
+        """What is sampled only on request, and may be NaN. An output hides one of the same name."""
+        return tuple(name for name, _ in self._labels(["variable"]))
+
+    @cached_property
+    def reported(self) -> tuple[str, ...]:
+        """What `predict` gives by default."""
+        return tuple(dict.fromkeys((*self.outputs, *self.variables)))
 
     @cached_property
     def system(self) -> engine.System:
@@ -101,17 +111,26 @@ class Specification(Declaration):
             stated = (name, "initial") in entry_of
             results.append(entry_of[name, "initial"] if stated else position("literal", 0.0))
         results += [entry_of[label] for label in (*self._labels(["output"]), *self._labels(ERROR_PARTS))]
+        first_variable = len(results) - 2 * len(self.compartments)
+        results += [entry_of[name, "variable"] for name in self.variables]
         results += [position("input", *self.tape_input(name)) for name in self.compartments]
         results += [entry_of[label] for label in modifiers]
         kinds = tuple((self.compartments.index(name), MODIFIERS[part]) for name, part in modifiers)
-        layout = engine.Layout(len(self.compartments), len(self.inputs), len(self.quantities), kinds)
+        layout = engine.Layout(
+            len(self.compartments),
+            len(self.inputs),
+            len(self.quantities),
+            kinds,
+            lenient=tuple(range(first_variable, first_variable + len(self.variables))),
+            from_arrival=self.tad_from == "arrival",
+        )
         return engine.System(replace(self.tape, key=(tuple(entries), tuple(results))), layout)
 
     def positions(self, quantities: Sequence[Quantity]) -> tuple[int, ...]:
         """For a `Request`. An output hides a compartment of the same name."""
         for quantity in quantities:
             if quantity not in self.quantities:
-                check_names([quantity], (*self.outputs, *self.compartments), "output")
+                check_names([quantity], (*self.reported, *self.compartments), "output")
         return tuple(map(self.quantities.index, quantities))
 
     def selected(self, outputs: str | Sequence[str] | None) -> tuple[str, ...]:
@@ -135,6 +154,10 @@ class Specification(Declaration):
         if operation == "captured":
             return self.tape.captured[operands[0]]
         return float(operands[0]) if operation == "literal" else None
+
+    def mentions(self, number: float) -> bool:
+        """Whether the model's code has this number."""
+        return number in self.tape.captured or ("literal", number) in self.tape.key[0]
 
     def modifies(self, state: int, part: str) -> bool:
         """Whether the model gives one of `MODIFIERS` for the compartment at this position."""
@@ -169,7 +192,7 @@ class Specification(Declaration):
         expressions = dict(zip(self.results, graph.replay(self.tape), strict=True))
         outputs = [expressions[name, "output"] for name in self.outputs]
         states = [graph.input(*self.tape_input(name)) for name in self.compartments]
-        running = [clock for clock in clocks_of(self.compartments).values() if clock[0] != "last_dose"]
+        running = [clock for clock in clocks_of(self.compartments).values() if clock[0] in ("t", "tad")]
         linear = [compiler.is_affine(outputs, states, graph.input(*clock)) for clock in running]
         return tuple(name for name, *verdicts in zip(self.outputs, *linear, strict=True) if all(verdicts))
 

@@ -32,6 +32,8 @@ def unrolled(spec: Specification, omega: Omega, iov: Omega, count: int) -> Speci
         omega=Omega((*omega.names, *names), matrix),
         iov=spec.iov.among([name for name in spec.iov.names if name not in iov.names]),
         categories=spec.categories,
+        carry=spec.carry,
+        tad_from=spec.tad_from,
     )
     entries: list[Entry] = []
 

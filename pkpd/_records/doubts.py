@@ -30,7 +30,7 @@ def check_columns(
     _check_namesakes(table, spec, "random effect", spec.effects, individual)
     if covariates.size and covariates.min() <= max(NO_VALUE):
         for name, column in zip(spec.covariates, covariates.T, strict=False):
-            if (row := _placeholder(column)) is not None and column[row] not in spec.tape.captured:
+            if (row := _placeholder(column)) is not None and not spec.mentions(column[row]):
                 advice = f"Fill in a value, or let the model test for {column[row]:g}."
                 raise records.fault(row, name, f"{name} is {column[row]:g}, far below every other. {advice}")
     check_doses(spec, records, (*spec.covariates, *individual))

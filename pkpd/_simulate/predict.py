@@ -26,7 +26,7 @@ def predict(
     omega: OmegaLike | None = None,
     individual: str | Sequence[str] | None = None,
     outputs: str | Sequence[str] | None = None,
-    carry: str = "backward",
+    carry: str | None = None,
     **options: Any,
 ) -> pd.DataFrame:
     """The model's outputs just after each record, without residual error.
@@ -40,9 +40,9 @@ def predict(
         omega: Checked, so that one set of keywords serves every call. Predictions do not depend on it.
         individual: The parameters and random effects that the records' columns set. A column with such a
             name is refused unless it is listed here.
-        outputs: Which outputs or compartments to report. By default, all outputs.
+        outputs: Which outputs, variables or compartments to report. By default, all outputs and variables.
         carry: Whether a row's covariates hold over the interval before it ("backward", as in NONMEM)
-            or after it ("forward").
+            or after it ("forward"). By default the model's rule holds, which is usually the first.
         **options: Solver settings, as in `simulate`.
 
     Returns:
@@ -51,7 +51,7 @@ def predict(
     """
     settings = engine.Options.of(options, predict)
     spec = specification_of(model)
-    names = spec.selected(outputs)
+    names = spec.reported if outputs is None else spec.selected(outputs)
     spec.variability(omega)
     table = Records.of(records)
     design, inputs = design_and_inputs(spec, table, eta, parameters, individual, carry)
@@ -70,7 +70,7 @@ def design_and_inputs(
     eta: EtaLike,
     parameters: Mapping[str, float] | None,
     individual: str | Sequence[str] | None,
-    carry: str,
+    carry: str | None,
 ) -> tuple[Design, Inputs]:
     """From the arguments of `predict`."""
     values = spec.values(parameters)

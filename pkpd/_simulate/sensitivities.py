@@ -27,7 +27,7 @@ def sensitivities(
     omega: OmegaLike | None = None,
     individual: str | Sequence[str] | None = None,
     outputs: str | Sequence[str] | None = None,
-    carry: str = "backward",
+    carry: str | None = None,
     **options: Any,
 ) -> pd.DataFrame:
     """The derivatives of what `predict` gives, found with the solution and not by differences.

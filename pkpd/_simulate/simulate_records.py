@@ -31,7 +31,7 @@ def simulate_records(
     individual: str | Sequence[str] | None = None,
     rng: draws.RngLike = None,
     outputs: str | Sequence[str] | None = None,
-    carry: str = "backward",
+    carry: str | None = None,
     occasions: str = "OCC",
     replicates: int | None = None,
     uncertainty: UncertaintyLike = None,

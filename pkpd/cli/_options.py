@@ -38,7 +38,11 @@ Dayfirst = Annotated[
 Decimal = Annotated[str | None, typer.Option(help="The decimal mark, where 1,250 has two readings.")]
 Sheet = Annotated[str | None, typer.Option(help="The workbook's sheet, if not the first one with records.")]
 Carry = Annotated[
-    str, typer.Option(help="Whether a row's covariates hold before it (backward, as in NONMEM) or forward.")
+    str | None,
+    typer.Option(
+        help="Whether a row's covariates hold before it (backward) or after it (forward). By default, the "
+        "model's rule."
+    ),
 ]
 Seed = Annotated[int, typer.Option(min=0, help="The random seed.")]
 Omega = Annotated[

@@ -31,8 +31,17 @@ ALWAYS_INLINE void set_clocks(block *b, lane *ln, const dose_order *order, doubl
     AT(b, ln, DK_SLOT_DOSE) = order->amount;
     int own = dose_part(b, (int)order->state, DK_CLOCK);
     if (own < 0) return;
-    AT(b, ln, own) = time;
-    AT(b, ln, own + 1) = order->amount;
+    AT(b, ln, own + DK_LAST_TIME) = time;
+    AT(b, ln, own + DK_LAST_AMOUNT) = order->amount;
+}
+
+/* The same for good, so that it is counted too. */
+ALWAYS_INLINE void clock_dose(block *b, lane *ln, const dose_order *order, double time) {
+    set_clocks(b, ln, order, time);
+    int own = dose_part(b, (int)order->state, DK_CLOCK);
+    if (own < 0) return;
+    if (AT(b, ln, own + DK_DOSE_COUNT) == 0) AT(b, ln, own + DK_FIRST_TIME) = time;
+    AT(b, ln, own + DK_DOSE_COUNT) += 1;
 }
 
 /* Works out the dose parts that change with the state or the time. They see this dose as the last one, even
@@ -188,7 +197,17 @@ ALWAYS_INLINE void start_inflow(block *b, lane *ln, int terms, pending *dose) {
     dk_inflows_update(b, ln);
 }
 
+/* The equations may jump as the clocks do. */
+static void clock_arrival(block *b, lane *ln, const pending *dose) {
+    bool moves = false;
+    for (int d = 1; d < b->terms; d++) moves |= dose->due[d] != 0;
+    if (moves) shift_by_slope(b, ln, dose->due, 1);
+    clock_dose(b, ln, &dose->order, dose->due[0]);
+    if (moves) shift_by_slope(b, ln, dose->due, -1);
+}
+
 ALWAYS_INLINE void arrive(block *b, lane *ln, int terms, pending *dose) {
+    if (b->model->from_arrival) clock_arrival(b, ln, dose);
     if (!shape(b, ln, terms, dose)) return;
     if (dose->kind == ARRIVAL)
         add_bolus(b, ln, terms, dose);
@@ -207,7 +226,7 @@ ALWAYS_INLINE pending *new_arrival(double *memory, int terms, const dose_order *
 
 ALWAYS_INLINE void give(block *b, lane *ln, int terms, const dose_order *order, double time,
                         const double *lag) {
-    set_clocks(b, ln, order, time);
+    if (!b->model->from_arrival) clock_dose(b, ln, order, time);
     set_open(b, ln, (int)order->state, true);
     double memory[ITEM_SIZE(terms)];
     pending *dose = new_arrival(memory, terms, order, time, lag);
@@ -291,10 +310,14 @@ void dk_dose_next(block *b, lane *ln) {
 /* Puts on the agenda what is left of an endless train of doses, of which the latest was given at `last`. */
 void dk_dose_leftovers(block *b, lane *ln, const dose_order *order, double last, double interval) {
     int terms = b->terms;
-    set_clocks(b, ln, order, last);
+    clock_dose(b, ln, order, last);
     double lag[terms];
     memset(lag, 0, sizeof lag);
     if (!read_lag(b, ln, terms, order, ln->now, lag)) return;
+    if (b->model->from_arrival) {
+        double waiting = larger(ceil((last + lag[0] - due_by(ln)) / interval), 0);
+        set_clocks(b, ln, order, last + lag[0] - waiting * interval);
+    }
 
     double memory[ITEM_SIZE(terms)];
     for (double k = 0; !ln->status; k++) {

@@ -28,9 +28,9 @@ static void reset(block *b, lane *ln, const double *row) {
     for (int state = 0; state < model->states; state++) set_open(b, ln, state, true);
     AT(b, ln, DK_SLOT_DOSE_TIME) = time;
     AT(b, ln, DK_SLOT_DOSE) = 0;
-    for (int slot = model->clocks_at; slot < model->clocks_at + model->clock_count; slot += 2) {
-        AT(b, ln, slot) = time;
-        AT(b, ln, slot + 1) = 0;
+    for (int slot = model->clocks_at; slot < model->clocks_at + model->clock_count; slot += DK_CLOCK_SLOTS) {
+        AT(b, ln, slot + DK_LAST_TIME) = AT(b, ln, slot + DK_FIRST_TIME) = time;
+        AT(b, ln, slot + DK_LAST_AMOUNT) = AT(b, ln, slot + DK_DOSE_COUNT) = 0;
     }
 
     double scale = b->job->scale_atol ? AT(b, ln, DK_SLOT_SCALE) : 1;

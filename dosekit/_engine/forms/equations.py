@@ -6,7 +6,7 @@ from typing import NamedTuple
 from dosekit import _compiler as compiler
 from dosekit._compiler import Expr, Graph, Trace
 from dosekit._engine.forms.transit import Pulse
-from dosekit._engine.spec import Layout, Request, Route
+from dosekit._engine.spec import DOSE_CLOCKS, Layout, Request, Route
 from dosekit._native import lib
 from dosekit.errors import InputError
 
@@ -19,6 +19,15 @@ class DoseClock(NamedTuple):
 
     time: Expr
     amount: Expr
+
+
+class CompartmentClock(NamedTuple):
+    """Those that tell of the doses into one state, in the order of `dk_clock`."""
+
+    time: Expr
+    amount: Expr
+    first_time: Expr
+    doses: Expr
 
 
 class _Results(NamedTuple):
@@ -51,12 +60,13 @@ class Dynamics:
         as_traced = self._sorted(replayed, layout)
         self.timed = self.t in compiler.walk(as_traced.rhs + as_traced.modifiers)
         """Whether the equations or the doses use the time, other than since a dose."""
-        results = self._sorted(compiler.substitute(replayed, self._clocks(replayed, route)), layout)
+        results = self._sorted(compiler.substitute(replayed, self._clocks(replayed, layout, route)), layout)
         self.initial = results.initial + [graph.zero] * len(areas)
         self.modifiers = results.modifiers
         self.rebased = results.rebased + areas
         wanted = range(len(results.outputs)) if request.outputs is None else request.outputs
         self.outputs = [results.outputs[k] for k in wanted] + areas
+        self.lenient = [k in layout.lenient for k in wanted] + [False] * len(areas)
         if self._changes(self.initial):
             raise InputError(
                 "An initial value may use parameters and covariates, but not the states or the time."
@@ -111,22 +121,49 @@ class Dynamics:
             rebased=results[modifiers_end:] if layout.rebased else states,
         )
 
-    def _clocks(self, results: list[Expr], route: Route) -> dict[Expr, Expr]:
-        """Makes the inputs for the last doses, and gives what replaces the trace's own clocks."""
+    def _clocks(self, results: list[Expr], layout: Layout, route: Route) -> dict[Expr, Expr]:
+        """Makes the inputs for the doses so far, and gives what replaces the trace's own clocks."""
         graph = self.graph
         names = [node.value for node in compiler.walk(results) if node.op == "input"]
-        clocked = {name[1] for name in names if name[0] in ("tad", "last_dose") and len(name) > 1}
+        clocked = {name[1] for name in names if name[0] in DOSE_CLOCKS and len(name) > 1}
+        lags = self._moving_lags(results, layout) if layout.from_arrival else {}
+        if ("tad",) in names:
+            clocked.update(lags)
+        if ("first_dose_at",) in names or ("doses_so_far",) in names:  # only compartments keep these
+            clocked.update(range(layout.states))
+        parts = ("dose_time", *DOSE_CLOCKS[1:])
         self.last_dose = DoseClock(graph.input("dose_time"), graph.input("last_dose"))
         self.last_dose_into = {
-            i: DoseClock(graph.input("dose_time", i), graph.input("last_dose", i)) for i in sorted(clocked)
+            i: CompartmentClock(*(graph.input(part, i) for part in parts)) for i in sorted(clocked)
         }
-        by_name: dict[tuple[str | int, ...], DoseClock] = {("tad",): self.last_dose}
-        by_name |= {("tad", i): clock for i, clock in self.last_dose_into.items()}
+
         # A dose's time may be a rounding error later than the start of the segment that follows it.
-        since = {graph.input(*name): self.t - x.time.minimum(self.start) for name, x in by_name.items()}
+        since = {graph.input("tad"): self.t - self.last_dose.time.minimum(self.start)}
+        first_time = graph.literal(math.inf)
+        moved_first_times = {}
+        for i, clock in self.last_dose_into.items():
+            moved = (clock.doses > 0).where(lags.get(i, 0), 0)
+            since[graph.input("tad", i)] = self.t - clock.time.minimum(self.start) - moved
+            since[graph.input("tad")] -= clock.time.equals(self.last_dose.time).where(moved, 0)
+            moved_first_times[clock.first_time] = clock.first_time + moved
+            first_time = first_time.minimum((clock.doses > 0).where(clock.first_time + moved, math.inf))
         self.clocks = [self.t, *since.values()]
         """The time, and the times since doses."""
-        return since | {self.t: self.t.maximum(HELD_AT)} if route.held else since
+        count = graph.sum(clock.doses for clock in self.last_dose_into.values())
+        replaced = since | moved_first_times
+        replaced[graph.input("doses_so_far")] = count
+        replaced[graph.input("first_dose_at")] = (count > 0).where(first_time, self.last_dose.time)
+        return replaced | {self.t: self.t.maximum(HELD_AT)} if route.held else replaced
+
+    def _moving_lags(self, results: list[Expr], layout: Layout) -> dict[int, Expr]:
+        """By state, a zero with the derivatives of its lag. The engine keeps none for a time of arrival."""
+        fixed = {*self.parameters, *self.captured}
+        modifiers = zip(layout.modifiers, self._sorted(results, layout).modifiers, strict=True)
+        return {
+            i: lag - lag.apply("hold")
+            for (i, part), lag in modifiers
+            if part == lib.DK_LAG and fixed.issuperset(x for x in compiler.walk([lag]) if x.op == "input")
+        }
 
     def _changes(self, roots: list[Expr]) -> bool:
         """Whether any of these can change while the parameters do not."""
