@@ -70,6 +70,27 @@ DK_INLINE unsigned mask_bits(mask m) { return (unsigned)((m[0] & 1) | (m[1] & 2)
 DK_INLINE mask bits_mask(uint64_t bits) { return -(mask){(int64_t)(bits & 1), (int64_t)(bits >> 1 & 1)}; }
 #endif
 
+/* The first `count` lanes, or all if it is more, from memory or to it. Other lanes are loaded as `rest`. */
+#if DK_WIDTH == 8
+DK_INLINE mask first_lanes(int64_t count) { return count < 8 ? (mask)((1u << count) - 1) : 0xff; }
+DK_INLINE vec load_first(const double *x, int64_t count, double rest) {
+    return _mm512_mask_loadu_pd(splat(rest), first_lanes(count), x);
+}
+DK_INLINE void store_first(double *x, int64_t count, vec a) {
+    _mm512_mask_storeu_pd(x, first_lanes(count), a);
+}
+#else
+DK_INLINE vec load_first(const double *x, int64_t count, double rest) {
+    vec a;
+    for (int k = 0; k < DK_WIDTH; k++) a[k] = k < count ? x[k] : rest;
+    return a;
+}
+DK_INLINE void store_first(double *x, int64_t count, vec a) {
+    for (int k = 0; k < DK_WIDTH; k++)
+        if (k < count) x[k] = a[k];
+}
+#endif
+
 DK_INLINE mask is_number(vec a) { return vle(a, a); }
 DK_INLINE vec vabs(vec a) { return (vec)((ivec)a & INT64_MAX); }
 

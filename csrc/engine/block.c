@@ -87,6 +87,7 @@ static bool open_block(block *b, dk_job *job, const dk_model *model, int width) 
     b->job = job;
     b->model = model;
     b->width = width;
+    b->alone = job->count == 1 && !model->python;
     b->terms = 1 + model->directions;
     b->values = model->solved_count / b->terms;
     b->item_size = ITEM_SIZE(b->terms);

@@ -121,6 +121,7 @@ typedef struct {
     int64_t work;  /* since the clock was last read */
     double polled; /* when Python was last asked about Ctrl-C */
     bool abandoned;
+    bool alone; /* the job has one patient, so all lanes but the first are free */
 
     lanes running;  /* in the middle of a segment */
     lanes stopped;  /* at its end */
