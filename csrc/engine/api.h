@@ -129,7 +129,8 @@ typedef enum {
     DK_MARK,             /* an edge between two windows of exposure */
     DK_SET,              /* DK_ROW_STATE is set to the amount */
     DK_SWITCH_OFF,       /* it is emptied, and stays so until it is dosed or switched on */
-    DK_SWITCH_ON
+    DK_SWITCH_ON,
+    DK_CANCEL /* the additional doses into DK_ROW_STATE are dropped, or all if it is negative */
 } dk_event;
 
 /* The columns of a schedule's rows. */

@@ -95,13 +95,13 @@ class Events:
         matrix[index] = others.matrix
         return Events(matrix)
 
-    def given_now(self) -> "Events":
-        """The same events, all at the time `NOW`."""
+    def at(self, time: Column) -> "Events":
+        """The same events at other times."""
         matrix = self.matrix.copy()
-        matrix[:, _TIME] = NOW
+        matrix[:, _TIME] = time
         return Events(matrix)
 
-    def sized(self, amount: float, scale: int = UNSCALED) -> "Events":
+    def sized(self, amount: Column, scale: int = UNSCALED) -> "Events":
         """The same events with another amount. `scale` is as in `doses`."""
         matrix = self.matrix.copy()
         matrix[:, _AMOUNT] = amount
@@ -112,6 +112,16 @@ class Events:
     def only_for(self, chosen: slice | np.ndarray, count: int) -> "Events":
         """`count` doses, of which the `chosen` are these and the others are left out."""
         return doses(np.zeros(count), 0, math.nan).replaced(chosen, self)
+
+    def followed_with(self, others: "Events", owners: np.ndarray, count: int) -> "Events":
+        """A schedule for each of `count` patients: theirs of these, and then the `others` that they own.
+
+        The `owners` rise.
+        """
+        own = self.take(self.followed_by(np.arange(count), None))
+        owners = np.concatenate([own._owners(), owners])
+        matrix = chain(own, others).matrix[owners.argsort(kind="stable")]
+        return Events(matrix, starts_of(np.bincount(owners, minlength=count)))
 
     def among_fewer_samples(self, kept_before: np.ndarray) -> "Events":
         """The same when only some samples are kept. `kept_before` counts those ahead of each old one."""
@@ -149,7 +159,7 @@ class Events:
         # Sorting only finds the marks' places. The others keep their order, which rounding must not upset.
         is_mark = np.lexsort((times, owners)) < edges.size
         matrix = np.empty((len(is_mark), _COLUMNS))
-        matrix[is_mark] = _events(lib.DK_MARK, edges.ravel()).matrix
+        matrix[is_mark] = marks(edges.ravel()).matrix
         matrix[~is_mark] = self.matrix
         starts = None if self.starts is None else self.starts + np.arange(len(self.starts)) * edges.shape[1]
         return Events(matrix, starts)
@@ -250,6 +260,16 @@ def switches(time: Column, state: Column, *, on: bool) -> Events:
     A dose does that too, when it is given and when it arrives. The request must list the state as `switched`.
     """
     return _changes(lib.DK_SWITCH_ON if on else lib.DK_SWITCH_OFF, time, state, 0.0, None)
+
+
+def cancellation(state: int | None) -> Events:
+    """Now, the additional doses into a state or into any are dropped, those that are due included."""
+    return _changes(lib.DK_CANCEL, NOW, -1 if state is None else state, 0.0, None)
+
+
+def marks(time: Column) -> Events:
+    """Edges between windows of exposure."""
+    return _events(lib.DK_MARK, time)
 
 
 def start(time: float) -> Events:

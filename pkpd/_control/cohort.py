@@ -142,7 +142,7 @@ class Cohort:
                 chosen.fitted(np.asarray(value), name)
             regimen = own_doses(np.broadcast_to(amounts, chosen.size), cmt, shape)
             given = regimen_doses(self._spec, regimen)
-            orders = self._orders.with_part(given.events.only_for(chosen.which, len(self)).given_now())
+            orders = self._orders.with_part(given.events.only_for(chosen.which, len(self)).at(events.NOW))
         request = self._request
         if given.infused and given.infused[0] not in request.infused:
             request = request._replace(infused=tuple(sorted({*request.infused, *given.infused})))

@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike
 
-from dosekit._engine import TIE
+from dosekit._engine import TIE, events
 from dosekit._engine.events import Events
 from dosekit.errors import InputError
 from pkpd._control.selection import Selection
@@ -45,7 +45,7 @@ class Orders(NamedTuple):
 def unit_dose(spec: Specification, cmt: Compartment, *shape: tuple[str, float]) -> Schedules:
     """A dose of 1 now. `shape` has the other keywords of `doses`, with their values."""
     given = regimen_doses(spec, own_doses(np.ones(1), cmt, dict(shape)))
-    return given.following(given.events.given_now())
+    return given.following(given.events.at(events.NOW))
 
 
 def own_doses(amounts: np.ndarray, cmt: Compartment, shape: Mapping[str, ArrayLike]) -> Regimen:

@@ -82,6 +82,15 @@ static void change_compartment(block *b, lane *ln, const double *row) {
     set_open(b, ln, state, row[DK_ROW_EVENT] != DK_SWITCH_OFF);
 }
 
+/* A dose that has been given and waits out its lag is not cancelled. */
+static void cancel(block *b, lane *ln, const double *row) {
+    double state = row[DK_ROW_STATE];
+    for (int k = ln->waiting.count; k--;) {
+        const pending *item = agenda_item(b, &ln->waiting, k);
+        if (item->kind == REPEAT && (state < 0 || item->order.state == state)) dk_agenda_remove(b, ln, k);
+    }
+}
+
 ALWAYS_INLINE void load_covariates(block *b, lane *ln, const double *row) {
     const dk_job *job = b->job;
     int64_t source = (int64_t)row[DK_ROW_SOURCE] + (job->first_source ? job->first_source[ln->patient] : 0);
@@ -130,6 +139,8 @@ ALWAYS_INLINE outcome run_row(block *b, lane *ln) {
         reset(b, ln, row);
     else if (event == DK_MARK)
         mark(b, ln);
+    else if (event == DK_CANCEL)
+        cancel(b, ln, row);
     else
         change_compartment(b, ln, row);
     return GO_ON;
@@ -169,11 +180,16 @@ typedef struct {
 
 /* Whether this kind of row goes ahead of the samples and the waiting doses at its time. */
 static inline bool goes_first(double event) {
-    return event == DK_RESET || event == DK_MARK || event == DK_COVARIATES_FIRST;
+    return event == DK_RESET || event == DK_MARK || event == DK_COVARIATES_FIRST || event == DK_CANCEL;
 }
 
 /* A row or a waiting dose is due now. Runs one of them, or takes the samples that come first. */
 ALWAYS_INLINE outcome run_due(block *b, lane *ln, outlook next, double due) {
+    /* An order for other patients must not bring on this one's waiting doses. */
+    if (next.row_time == -INFINITY && isnan(order_of(b, ln, ln->row).amount)) {
+        ln->row += DK_ROW_COLUMNS;
+        return GO_ON;
+    }
     bool row_due = next.row_time <= due;
     bool sample_due = ln->sample < ln->sample_limit && (*ln->sample <= due || (next.in_order && row_due));
     if (sample_due && next.in_order) row_due = false;
