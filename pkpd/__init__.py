@@ -16,7 +16,9 @@ from pkpd._design.regimen import Regimen, doses
 from pkpd._estimate.convergence import Convergence, ConvergenceWarning
 from pkpd._estimate.estimate import estimate
 from pkpd._estimate.fit import Fit
-from pkpd._model.equations import Equations, Error, Transit
+from pkpd._model.endpoints import Binary, Error, Likelihood, NegativeBinomial, Ordinal, Poisson, TimeToEvent
+from pkpd._model.equations import Equations, Transit
+from pkpd._model.estimation import NormalPrior, WishartPrior
 from pkpd._model.model import Model, model
 from pkpd._records.records import RecordError, read_records
 from pkpd._simulate.predict import predict
@@ -28,13 +30,19 @@ from pkpd._simulate.simulation import Simulation
 from pkpd._simulate.stream import Stream, stream
 
 __all__ = [
+    "Binary",
     "Cohort",
     "Convergence",
     "ConvergenceWarning",
     "Equations",
     "Error",
     "Fit",
+    "Likelihood",
     "Model",
+    "NegativeBinomial",
+    "NormalPrior",
+    "Ordinal",
+    "Poisson",
     "Recommendation",
     "RecordError",
     "RecordSimulation",
@@ -43,8 +51,10 @@ __all__ = [
     "Status",
     "Stream",
     "Target",
+    "TimeToEvent",
     "Transit",
     "VPC",
+    "WishartPrior",
     "attainment",
     "doses",
     "estimate",

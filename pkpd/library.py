@@ -8,7 +8,8 @@ unless a model says otherwise. Change them with `parameters=` and `omega=`. Dose
 
 import numpy as np
 
-from pkpd._model.equations import Equations, Error, Expression
+from pkpd._model.endpoints import Error, Expression
+from pkpd._model.equations import Equations
 from pkpd._model.model import model
 
 __all__ = [

@@ -142,7 +142,10 @@ class Design:
         names = (*spec.covariates, *(name for name in individual if name not in spec.omega.names))
         values = np.empty((len(records), len(names)))
         for k, name in enumerate(names):
-            values[:, k] = records.covariate(name, spec.categories.get(name))
+            if name == spec.observed:
+                values[:, k] = np.nan_to_num(records.dv)
+            else:
+                values[:, k] = records.covariate(name, spec.categories.get(name))
         check_columns(spec, records, values[:, : len(spec.covariates)], individual)
         rows = None
         changes = None
@@ -226,8 +229,14 @@ class Design:
     def request(
         self, quantities: Sequence[Quantity], directions: Sequence[str] = (), areas: Sequence[Quantity] = ()
     ) -> engine.Request:
-        """To sample `quantities`, with their derivatives by the inputs that `directions` names."""
+        """To sample `quantities`, with their derivatives by the inputs that `directions` names.
+
+        Any cumulative hazards that the model leaves to the engine must be the last of `quantities`.
+        """
         spec = self.spec
+        while quantities and spec.integrates(quantities[-1]):
+            areas = [(quantities[-1][0], "hazard"), *areas]
+            quantities = quantities[:-1]
         return engine.Request(
             outputs=spec.positions(quantities),
             directions=tuple(spec.inputs[name] for name in directions) if directions else (),

@@ -32,6 +32,7 @@ def individual_names(
     listed = [individual] if isinstance(individual, str) or not np.iterable(individual) else list(individual)
     if not all(isinstance(name, str) for name in listed):
         raise InputError(f'individual must be a list of names, such as ["CL"], not {individual!r:.60}.')
+    listed = [spec.own_name(name) for name in listed]
     for name in listed:
         if name in spec.covariates:
             raise InputError(f"{name} is a covariate, and is read from the records without individual=.")
@@ -98,7 +99,8 @@ def _eta_columns(spec: Specification, records: Records, eta: EtaLike) -> dict[st
         checks.batch_size({"the records' ID": records.ids, **columns})
     else:
         columns = _by_id(spec, records, eta)
-    check_names(columns, spec.effects, "random effect")
+    columns = spec.by_own_name(columns)
+    check_names(columns, (*spec.effects, spec.mixture) if spec.mixture else spec.effects, "random effect")
     return {name: np.broadcast_to(column, patients) for name, column in columns.items()}
 
 

@@ -47,7 +47,7 @@ class Roster(NamedTuple):
                 raise InputError(f"{name} is set both in parameters and in subjects.")
             columns[name] = checks.floats(value, f"parameters[{name!r}]")
         for name in model.covariates:
-            if name not in columns:
+            if name not in columns and name != model.observed:
                 raise InputError(_missing_covariate(model, name))
         size = self.size
         if any(column.ndim for column in columns.values()):
@@ -81,7 +81,7 @@ def read_roster(
 def _from_columns(model: Declaration, subjects: Mapping[str, ArrayLike], others: Sequence[str]) -> Roster:
     columns = {}
     ids = None
-    for name, value in subjects.items():
+    for name, value in model.by_own_name(subjects).items():
         argument = f"subjects[{name!r}]"
         if name in model.categories:
             columns[name] = model.categories[name].encode(value, argument)

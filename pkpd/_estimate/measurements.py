@@ -7,10 +7,11 @@ import numpy as np
 from dosekit.errors import InputError
 from pkpd._estimate import likelihood
 from pkpd._estimate.likelihood import ByEffect, ErrorModels, Observations, Scores
-from pkpd._model.equations import ERROR_PARTS
 from pkpd._model.specification import Quantity, Specification
 from pkpd._records.doubts import check_measurements
 from pkpd._records.records import Records
+
+ERROR_PARTS = ("proportional_sd", "additive_sd", "log_sd", "lloq")
 
 
 @dataclass(frozen=True)

@@ -8,7 +8,7 @@ from numpy.typing import ArrayLike
 
 from dosekit.errors import InputError, check_names, suggestion
 from dosekit.tables import Table
-from pkpd._model.equations import Expression
+from pkpd._model.endpoints import Expression
 
 _CELLS_READ = 1000
 _WORDS_SHOWN = 8

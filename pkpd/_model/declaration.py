@@ -2,6 +2,7 @@
 
 from collections.abc import Hashable, Mapping
 from dataclasses import dataclass, field
+from typing import TypeVar
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -12,11 +13,13 @@ from dosekit._runtime.lazy import cached_property
 from dosekit.errors import InputError, check_names
 from pkpd._model.categories import Category
 from pkpd._model.effects import Omega, OmegaLike
+from pkpd._model.estimation import Estimation
 
 TapeInput = tuple[Hashable, ...]
 """How a tape refers to one of a model's arguments. `engine.Layout` lists the kinds."""
 
 CARRY_RULES = ("backward", "forward")
+Value = TypeVar("Value")
 
 
 def clocks_of(compartments: tuple[str, ...]) -> dict[str, TapeInput]:
@@ -26,6 +29,19 @@ def clocks_of(compartments: tuple[str, ...]) -> dict[str, TapeInput]:
         for clock in DOSE_CLOCKS:
             clocks[f"{clock}_{compartment}"] = (clock, state)
     return clocks
+
+
+class Named(dict[str, Value]):
+    """Values by name, which answer to their aliases too."""
+
+    def __init__(self, values: Mapping[str, Value], aliases: Mapping[str, str]) -> None:
+        super().__init__(values)
+        self.aliases = aliases
+
+    def __missing__(self, alias: str) -> Value:
+        if self.aliases.get(alias) not in self:
+            raise KeyError(alias)
+        return self[self.aliases[alias]]
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -48,11 +64,37 @@ class Declaration:
     """Whether a record's covariates hold over the interval before it or, with "forward", the one after."""
     tad_from: str = "dose"
     """Whether the dose clocks note a dose when it is given or, with "arrival", when its lag ends."""
+    mixture: str | None = None
+    """The input that is a patient's class, from 1."""
+    noise: tuple[str, ...] = ()
+    """Standard normal inputs that are drawn for each simulated observation. Only a "draw" may use them."""
+    aliases: Mapping[str, str] = field(default_factory=dict)
+    """Other names for parameters and random effects, each with the name that it stands for."""
+    estimation: Estimation = field(default_factory=Estimation)
+    """It may be given with aliases, and is kept without."""
 
     def __post_init__(self) -> None:
         checks.choice(self.carry, "carry", CARRY_RULES)
         checks.choice(self.tad_from, "tad_from", ("dose", "arrival"))
-        taken = {*self.compartments, *self.parameters, *self.covariates}
+        self._check_distinct()
+        if self.aliases:
+            self._take_aliases()
+        self.estimation.check(self.parameters, (self.omega, self.iov))
+
+    def _take_aliases(self) -> None:
+        check_names(self.aliases.values(), (*self.parameters, *self.effects), "name in aliases:")
+        for alias in self.aliases:
+            if alias in self.inputs:
+                raise InputError(f"The alias {alias} is already a name of {self.name}.")
+        for level in ("omega", "iov"):
+            own = getattr(self, level)
+            object.__setattr__(self, level, Omega(own.names, own.matrix, level, self.aliases))
+        object.__setattr__(self, "parameters", Named(self.parameters, self.aliases))
+        object.__setattr__(self, "estimation", self.estimation.renamed(self.own_name))
+
+    def _check_distinct(self) -> None:
+        names = (*self.compartments, *self.parameters, *self.covariates, *self._drawn)
+        taken = set(names)
         clocks = clocks_of(self.compartments)
         for name in self.effects:
             if name in self.omega.names and name in self.iov.names:
@@ -63,7 +105,7 @@ class Declaration:
                 raise InputError(f"{name} is set by the solver, and cannot be a random effect.")
             if name in taken:
                 raise InputError(f"{self.name} uses the name {name} for a random effect and for more.")
-        if len(taken) < len(self.compartments) + len(self.parameters) + len(self.covariates):
+        if len(taken) < len(names):
             raise InputError(f"{self.name} uses a name twice among its compartments and inputs.")
 
     @property
@@ -71,10 +113,34 @@ class Declaration:
         """The random effects of both levels."""
         return (*self.omega.names, *self.iov.names)
 
+    @property
+    def _drawn(self) -> tuple[str, ...]:
+        """What is random besides the effects."""
+        return (self.mixture, *self.noise) if self.mixture else self.noise
+
     @cached_property
     def inputs(self) -> Mapping[str, int]:
-        """The engine's position of each parameter, covariate and random effect."""
-        return {name: j for j, name in enumerate((*self.parameters, *self.covariates, *self.effects))}
+        """The engine's position of each parameter, covariate and random effect, the class, and the noise."""
+        names = (*self.parameters, *self.covariates, *self.effects, *self._drawn)
+        return {name: j for j, name in enumerate(names)}
+
+    @property
+    def observed(self) -> str | None:
+        """The covariate that is a likelihood's observed value. Only a specification can tell."""
+        return None
+
+    def own_name(self, name: str) -> str:
+        """What an alias stands for. Any other name is itself."""
+        return self.aliases.get(name, name)
+
+    def by_own_name(self, given: Mapping[str, Value]) -> dict[str, Value]:
+        """With each alias among the keys replaced."""
+        if not self.aliases:
+            return dict(given)
+        for name in given:
+            if name in self.aliases and sum(self.own_name(x) == self.aliases[name] for x in given) > 1:
+                raise InputError(f"{self.aliases[name]} is given twice: {name} is another name for it.")
+        return {self.own_name(name): value for name, value in given.items()}
 
     def tape_input(self, name: str) -> TapeInput:
         """How a tape refers to a compartment, an input or a clock."""
@@ -85,8 +151,10 @@ class Declaration:
         return clocks_of(self.compartments)[name]
 
     def values(self, parameters: Mapping[str, ArrayLike] | None = None) -> list[float]:
-        """A number for each of `inputs`: the parameters, as given or by default, and then zeros."""
+        """A number for each of `inputs`: the parameters, as given or by default, class 1, and zeros."""
         values = [*self.parameters.values()] + [0.0] * (len(self.inputs) - len(self.parameters))
+        if self.mixture:
+            values[self.inputs[self.mixture]] = 1.0
         for name, value in self.given(parameters).items():
             values[self.inputs[name]] = checks.number(value, f"parameters[{name!r}]")
         return values
@@ -97,25 +165,47 @@ class Declaration:
             return {}
         if not hasattr(parameters, "keys"):
             raise InputError('parameters must map names to values, such as {"CL": 4.0}.')
-        parameters = dict(parameters)
+        parameters = self.by_own_name(dict(parameters))
         for name in parameters:
             if name in self.inputs and name not in self.parameters:
                 kind = "covariate" if name in self.covariates else "random effect"
                 raise InputError(
                     f"{name} is a {kind} of {self.name}, and not a parameter. Give it with the patients."
                 )
-        check_names(parameters, self.parameters, "parameter")
+            if name in self.estimation.mirrors:
+                raise InputError(
+                    f"{name} is a variance of {self.name}. Change it with model.with_values(omega=)."
+                )
+            if name not in self.parameters:
+                aliases = [alias for alias, own in self.aliases.items() if own in self.parameters]
+                check_names([name], (*self.parameters, *aliases), "parameter")
         return parameters
 
     def variability(self, omega: OmegaLike | Omega | None) -> tuple[Omega, Omega]:
         """`omega` and `iov` under the `omega` argument of a call, which may change entries of either."""
+        levels = self._updated(omega)
+        if omega is not None:
+            for name, value in self.mirrored(*levels).items():
+                if value != self.parameters[name]:
+                    raise InputError(
+                        f"{self.name} reads a variance that omega changes, as {name}. Use "
+                        "model.with_values(omega=...), which changes both."
+                    )
+        return levels
+
+    def mirrored(self, omega: Omega, iov: Omega) -> dict[str, float]:
+        """The values of the parameters that equal an entry of these."""
+        mirrors = self.estimation.mirrors
+        return {name: (omega if pair in omega else iov)[pair] for name, pair in mirrors.items()}
+
+    def _updated(self, omega: OmegaLike | Omega | None) -> tuple[Omega, Omega]:
         if not self.iov.names or not isinstance(omega, Mapping):
             return self.omega.updated(omega), self.iov
         between = {}
         within = {}
         for key, value in omega.items():
             first = key[0] if isinstance(key, tuple) and key else key
-            if first in self.iov.names:
+            if first in self.iov:
                 within[key] = value
             else:
                 between[key] = value

@@ -1,7 +1,7 @@
 """Random effects: their covariance, and draws from it."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import TypeAlias
 
 import numpy as np
@@ -24,16 +24,43 @@ _NEGLIGIBLE = 1e-14
 """A smaller share of a variance is rounding, and counts as 0."""
 
 
-class Omega:
-    """The covariance of some named, normal quantities. A variance of 0 switches one off."""
+class Omega(Mapping[EffectKey, float]):
+    """The covariance of some named, normal quantities. A variance of 0 switches one off.
 
-    def __init__(self, names: Sequence[str], matrix: np.ndarray, argument: str = "omega") -> None:
-        """`argument` is its name in messages."""
+    It maps each name to its variance, and each pair of names to their covariance.
+    """
+
+    def __init__(
+        self,
+        names: Sequence[str],
+        matrix: np.ndarray,
+        argument: str = "omega",
+        aliases: Mapping[str, str] | None = None,
+    ) -> None:
+        """`argument` is its name in messages. `aliases` maps other names to those of `names`."""
         self.names = tuple(names)
+        self.aliases = aliases or {}
         self.matrix = matrix
         self.matrix.setflags(write=False)
         self.factor = _cholesky(matrix, self.names, argument)
         """The lower Cholesky factor, by rows."""
+
+    def __getitem__(self, key: EffectKey) -> float:
+        pair = self._pair(key)
+        if not all(name in self.names for name in pair):
+            raise KeyError(key)
+        return float(self.matrix[self.names.index(pair[0]), self.names.index(pair[1])])
+
+    def __iter__(self) -> Iterator[EffectKey]:
+        return iter(self.entries())
+
+    def __len__(self) -> int:
+        return len(self.names) * (len(self.names) + 1) // 2
+
+    def _pair(self, key: EffectKey) -> tuple[str, str]:
+        """The own names of an entry's row and column."""
+        row, column = key if isinstance(key, tuple) and len(key) == 2 else (key, key)
+        return self.aliases.get(row, row), self.aliases.get(column, column)
 
     @classmethod
     def of(cls, entries: "OmegaLike | Omega", argument: str = "omega") -> "Omega":
@@ -54,7 +81,7 @@ class Omega:
         matrix = self.matrix.copy()
         given: dict[tuple[int, int], float] = {}
         for key, value in entries.items():
-            pair = key if isinstance(key, tuple) and len(key) == 2 else (key, key)
+            pair = self._pair(key)
             check_names(pair, self.names, f"random effect in {argument}:")
             i, j = sorted(map(self.names.index, pair))
             number = checks.number(value, f"{argument}[{key!r}]", minimum=0 if i == j else -math.inf)
@@ -66,7 +93,7 @@ class Omega:
         for (i, j), number in given.items():
             matrix[i, j] = number
             matrix[j, i] = number
-        return Omega(self.names, matrix, argument)
+        return Omega(self.names, matrix, argument, self.aliases)
 
     def entries(self) -> dict[EffectKey, float]:
         """In the users' form."""
@@ -82,7 +109,7 @@ class Omega:
     def among(self, names: Sequence[str]) -> "Omega":
         """The covariance of some of the effects, in that order."""
         index = np.array([self.names.index(name) for name in names], int)
-        return Omega(names, self.matrix[np.ix_(index, index)])
+        return Omega(names, self.matrix[np.ix_(index, index)], aliases=self.aliases)
 
     def draw(self, key: int, streams: np.ndarray, given: Mapping[str, np.ndarray]) -> dict[str, np.ndarray]:
         """The effects that are not `given`, conditional on those that are, for each of `streams`."""

@@ -2,10 +2,9 @@
 
 import functools
 import inspect
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import replace
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from types import MappingProxyType
-from typing import overload
+from typing import TypedDict, Unpack, overload
 
 import cloudpickle
 import numpy as np
@@ -13,18 +12,43 @@ import numpy as np
 from dosekit import _compiler as compiler
 from dosekit._runtime import checks
 from dosekit.errors import InputError, check_names
-from pkpd._model.categories import Category, as_categories
+from pkpd._model.categories import as_categories
 from pkpd._model.declaration import Declaration, clocks_of
-from pkpd._model.effects import Omega, OmegaLike
-from pkpd._model.equations import Equations, Expression, labelled
-from pkpd._model.specification import Label, Specification
+from pkpd._model.effects import EffectKey, Omega, OmegaLike
+from pkpd._model.endpoints import Expression
+from pkpd._model.equations import Branches, Equations, MoreLabels, labelled
+from pkpd._model.estimation import Estimation, Prior
+from pkpd._model.specification import Specification
 
 Categories = Mapping[str, Sequence[str]]
 ModelFunction = Callable[..., Equations]
 
 
+class ModelOptions(TypedDict, total=False):
+    """The keywords of `model`, which explains them."""
+
+    omega: OmegaLike | None
+    iov: OmegaLike | None
+    categories: Categories | None
+    carry: str
+    tad_from: str
+    mixture: str | None
+    noise: Sequence[str]
+    aliases: Mapping[str, str]
+    fixed: Iterable[EffectKey]
+    bounds: Mapping[str, tuple[float | None, float | None]]
+    blocks: Iterable[Sequence[str]]
+    same: Iterable[Sequence[Sequence[str] | str]]
+    sigma: Iterable[Sequence[Sequence[str | None]] | str]
+    mirrors: Mapping[str, EffectKey]
+    priors: Iterable[Prior] | Prior
+
+
 class Model:
-    """A model, made by the `model` decorator. Calling it calls the function."""
+    """A model: made by the `model` decorator, read from a file, or fitted. Calling it calls its function."""
+
+    function: ModelFunction | None
+    """None for a model that was read or fitted."""
 
     compartments: tuple[str, ...]
     """In CMT order."""
@@ -39,39 +63,57 @@ class Model:
     def __init__(
         self,
         function: ModelFunction,
-        omega: OmegaLike | Omega | None = None,
-        iov: OmegaLike | Omega | None = None,
-        categories: Categories | Mapping[str, Category] | None = None,
-        carry: str = "backward",
-        tad_from: str = "dose",
+        omega: OmegaLike | None = None,
+        iov: OmegaLike | None = None,
+        categories: Categories | None = None,
+        **options: object,
     ) -> None:
         if not callable(function) or isinstance(function, Model):
             raise InputError(
                 "pkpd.model decorates a function. Give omega by keyword: @pkpd.model(omega={...})."
             )
-        functools.update_wrapper(self, function, updated=())
+        self._adopt(function, _declaration(function, omega, iov, categories, **options))
+
+    @classmethod
+    def of(cls, spec: Specification) -> "Model":
+        """The model that a specification describes."""
+        made = cls.__new__(cls)
+        made._adopt(None, spec)
+        made._latest = spec
+        return made
+
+    def _adopt(self, function: ModelFunction | None, declared: Declaration) -> None:
+        if function is not None:
+            functools.update_wrapper(self, function, updated=())
+            self._arguments = tuple(inspect.signature(function).parameters)
+            self._tape_inputs = tuple(map(declared.tape_input, self._arguments))
         self.function = function
-        self.name = getattr(function, "__name__", "model")
-        self.omega = Omega.of({} if omega is None else omega)
-        self.iov = Omega.of({} if iov is None else iov, "iov")
-        arguments = inspect.signature(function).parameters
-        declared = _declaration(self.name, arguments, self.omega, self.iov, categories)
-        declared = replace(declared, carry=carry, tad_from=tad_from)
+        self.name = self.__name__ = declared.name
+        self.omega = declared.omega
+        self.iov = declared.iov
         self.compartments = declared.compartments
         self.parameters = MappingProxyType(declared.parameters)
         self.covariates = declared.covariates
         self.categories = declared.categories
+        self.aliases = MappingProxyType(declared.aliases)
         self._declared = declared
-        self._arguments = tuple(arguments)
-        self._tape_inputs = tuple(map(declared.tape_input, arguments))
         self._latest: Specification | None = None
 
     def __call__(self, *args: Expression, **keywords: Expression) -> Equations:
+        if self.function is None:
+            raise InputError(f"{self.name} has no Python function to call. to_python() writes one.")
         return self.function(*args, **keywords)
 
     def __reduce__(self) -> tuple[Callable[..., "Model"], tuple[object, ...]]:
-        rules = (self._declared.carry, self._declared.tad_from)
-        return _unpickle, (cloudpickle.dumps(self.function), self.omega, self.iov, self.categories, *rules)
+        if self.function is None:
+            return Model.of, (self._latest,)
+        return _unpickle, (cloudpickle.dumps(self.function), self._declared)
+
+    def with_values(
+        self, parameters: Mapping[str, float] | None = None, omega: OmegaLike | None = None
+    ) -> "Model":
+        """The same equations with other defaults, and with some entries of `omega` and `iov` replaced."""
+        return Model.of(self.trace().with_values(parameters, omega))
 
     def __repr__(self) -> str:
         groups = {
@@ -83,6 +125,7 @@ class Model:
             ],
             "random effects": self.omega.names,
             "by occasion": self.iov.names,
+            "class": [self._declared.mixture] if self._declared.mixture else [],
         }
         lines = [f"{title}: {', '.join(names)}" for title, names in groups.items() if names]
         return "\n  ".join([f"Model {self.name}", *lines])
@@ -98,31 +141,35 @@ class Model:
 
     def trace(self) -> Specification:
         """The function as it is now. Each call looks again, since a captured value may have changed."""
-        labels: set[tuple[Label, ...]] = set()
+        if self.function is None:
+            assert self._latest is not None
+            return self._latest
+        branches = Branches(self.name)
+        while True:
+            try:
+                return self._traced(self.function, branches)
+            except MoreLabels:
+                continue
+
+    def _traced(self, own_function: ModelFunction, branches: Branches) -> Specification:
 
         def caller(function: ModelFunction, values: list[Expression]) -> list[Expression]:
             named = dict(zip(self._arguments, values, strict=True))
             for name, category in self.categories.items():
                 named[name] = category.branch(named[name])
-            results = labelled(function(**named), self.compartments, self.name)
-            labels.add(tuple(results))
-            if len(labels) > 1:
-                raise InputError(
-                    f"Every branch of {self.name} must return the same outputs, errors and dose modifiers."
-                )
-            return list(results.values())
+            return branches.values(labelled(function(**named), self.compartments, self.name))
 
         try:
-            tape = compiler.trace(self.function, caller, self._tape_inputs)
-            [results] = labels
+            tape = compiler.trace(own_function, caller, self._tape_inputs)
+            results = branches.labels
             latest = self._latest
             if latest is not None and latest.tape == tape and latest.results == results:
                 return latest
             spec = Specification.of(self._declared, tape, results)
-            if not compiler.is_verified(tape, self.function):
+            if not compiler.is_verified(tape, own_function):
                 typical = [self.parameters.get(name, 1.0) for name in self._arguments]
                 point = dict(zip(self._tape_inputs, typical, strict=True))
-                compiler.verify(tape, self.function, caller, point)
+                compiler.verify(tape, own_function, caller, point)
         except compiler.Untraceable as reason:
             raise InputError(f"The model {self.name} cannot be compiled, because {reason}.") from reason
         self._latest = spec
@@ -142,24 +189,44 @@ def specification_of(model: ModelLike) -> Specification:
 
 
 def _declaration(
-    name: str,
-    arguments: Mapping[str, inspect.Parameter],
-    omega: Omega,
-    iov: Omega,
-    categories: Categories | Mapping[str, Category] | None,
+    function: ModelFunction,
+    omega: OmegaLike | None,
+    iov: OmegaLike | None,
+    categories: Categories | None,
+    carry: str = "backward",
+    tad_from: str = "dose",
+    mixture: str | None = None,
+    noise: Sequence[str] = (),
+    aliases: Mapping[str, str] | None = None,
+    **estimation: object,
 ) -> Declaration:
     """What a function's arguments are, by the rules that `model` gives."""
+    name = getattr(function, "__name__", "model")
+    arguments = inspect.signature(function).parameters
+    between = Omega.of({} if omega is None else omega)
+    within = Omega.of({} if iov is None else iov, "iov")
+    if not isinstance(mixture, str | None):
+        raise InputError('mixture must name the argument that is the class, such as mixture="GROUP".')
+    if not isinstance(aliases, Mapping | None):
+        raise InputError('aliases must map other names to the model\'s own, such as {"CL": "THETA1"}.')
+    drawn = {
+        "omega": between.names,
+        "iov": within.names,
+        "mixture": (mixture,) if mixture else (),
+        "noise": (noise,) if isinstance(noise, str) else tuple(noise),
+    }
+    random = [key for keys in drawn.values() for key in keys]
     for argument in arguments.values():
         if argument.kind not in (argument.POSITIONAL_OR_KEYWORD, argument.KEYWORD_ONLY):
             raise InputError(f"Every argument of {name} needs a name of its own, but it has {argument}.")
     positional = [key for key, argument in arguments.items() if _is_positional(argument)]
-    not_compartments = (*clocks_of(()), *omega.names, *iov.names)
+    not_compartments = (*clocks_of(()), *random)
     clocks = clocks_of(tuple(key for key in positional if key not in not_compartments))
     compartments = []
     covariates = []
     parameters = {}
     for key, argument in arguments.items():
-        if key in clocks or key in omega.names or key in iov.names:
+        if key in clocks or key in random:
             continue
         if key in positional:
             compartments.append(key)
@@ -172,14 +239,18 @@ def _declaration(
         compartments=tuple(compartments),
         parameters=parameters,
         covariates=tuple(covariates),
-        omega=omega,
-        iov=iov,
+        omega=between,
+        iov=within,
         categories=as_categories(categories, covariates),
+        carry=carry,
+        tad_from=tad_from,
+        mixture=mixture,
+        noise=drawn["noise"],
+        aliases=dict(aliases or {}),
+        estimation=Estimation.of(**estimation),  # type: ignore[arg-type]
     )
-    check_names(omega.names, arguments, f"argument of {name}, named in omega:")
-    check_names(iov.names, arguments, f"argument of {name}, named in iov:")
-    if not compartments:
-        raise InputError(f"{name} has no compartments. They are its positional arguments, before the *.")
+    for keyword, keys in drawn.items():
+        check_names(keys, arguments, f"argument of {name}, named in {keyword}:")
     return declared
 
 
@@ -187,42 +258,18 @@ def _is_positional(argument: inspect.Parameter) -> bool:
     return argument.kind == argument.POSITIONAL_OR_KEYWORD and argument.default is argument.empty
 
 
-def _unpickle(
-    function: bytes, omega: Omega, iov: Omega, categories: dict[str, Category], *rules: str
-) -> Model:
-    return Model(cloudpickle.loads(function), omega, iov, categories, *rules)
+def _unpickle(function: bytes, declared: Declaration) -> Model:
+    made = Model.__new__(Model)
+    made._adopt(cloudpickle.loads(function), declared)
+    return made
 
 
 @overload
-def model(
-    function: ModelFunction,
-    /,
-    *,
-    omega: OmegaLike | None = None,
-    iov: OmegaLike | None = None,
-    categories: Categories | None = None,
-    carry: str = "backward",
-    tad_from: str = "dose",
-) -> Model: ...
+def model(function: ModelFunction, /, **options: Unpack[ModelOptions]) -> Model: ...
 @overload
+def model(**options: Unpack[ModelOptions]) -> Callable[[ModelFunction], Model]: ...
 def model(
-    *,
-    omega: OmegaLike | None = None,
-    iov: OmegaLike | None = None,
-    categories: Categories | None = None,
-    carry: str = "backward",
-    tad_from: str = "dose",
-) -> Callable[[ModelFunction], Model]: ...
-def model(
-    function: ModelFunction | None = None,
-    /,
-    *,
-    omega: OmegaLike | None = None,
-    iov: OmegaLike | None = None,
-    categories: Categories | None = None,
-    carry: str = "backward",
-    tad_from: str = "dose",
-    **unknown: object,
+    function: ModelFunction | None = None, /, **options: Unpack[ModelOptions]
 ) -> Model | Callable[[ModelFunction], Model]:
     """Make a model of a function that returns `Equations`.
 
@@ -238,9 +285,18 @@ def model(
             one of them as a string.
         carry: The default of that keyword in `predict` and wherever else records are read.
         tad_from: With "arrival", `tad` and the like note a dose when its lag ends, as in rxode2.
+        mixture: The argument that is a patient's class, from 1. `Equations.shares` has their probabilities.
+        noise: Arguments that are standard normal draws for each simulated observation, for an error's `draw`.
+        aliases: Other names for parameters and random effects, as in `{"TVCL": "THETA1"}`.
+        fixed: What `fit_population` holds: parameters, the variances of effects, and covariances by pair.
+        bounds: The (lower, upper) ends of parameters in a fit. None leaves one open.
+        blocks: Lists of effects whose covariances are estimated. Otherwise one that is 0 stays 0.
+        same: Groups of effects, or of lists of them, that share one variance or one covariance matrix.
+        sigma: Parameters that are residual variances. For a block of them and their covariances, give its
+            lower triangle by rows, as in `[["S11"], ["S21", "S22"]]`.
+        mirrors: Parameters that equal an effect's variance, or a pair's covariance, as in `{"W": "eta_cl"}`.
+        priors: A list of `NormalPrior` and `WishartPrior`.
     """
-    checks.keywords(unknown, (), model)
-    make = functools.partial(
-        Model, omega=omega, iov=iov, categories=categories, carry=carry, tad_from=tad_from
-    )
+    checks.keywords(options, ModelOptions.__annotations__, model)
+    make = functools.partial(Model, **options)
     return make if function is None else make(function)

@@ -9,7 +9,7 @@ The `model` decorator makes one from a Python function. A reader of model files 
     )
 """
 
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, fields, replace
 
 from dosekit import _compiler as compiler
@@ -18,7 +18,9 @@ from dosekit._compiler.tape import COMPARISONS, LEAVES
 from dosekit._runtime.lazy import cached_property
 from dosekit.errors import InputError, check_names
 from pkpd._model.declaration import Declaration, clocks_of
-from pkpd._model.equations import ERROR_PARTS
+from pkpd._model.effects import Omega, OmegaLike
+from pkpd._model.endpoints import ERROR_PARTS, OBSERVED, Family, families_of, is_error_part
+from pkpd._model.equations import Label
 from pkpd._model.listing import Listing
 
 MODIFIERS = {
@@ -31,14 +33,11 @@ MODIFIERS = {
 }
 """What a model may say of the doses into a compartment, with the engine's code for each."""
 
-Label = tuple[str, str]
-"""What a result of the tape is: a compartment with "ddt", "initial" or one of `MODIFIERS`, or an output with
-"output" or one of `ERROR_PARTS`, or a "variable"."""
-
 Quantity = str | Label
-"""An output, a compartment, or a part of an output's residual error such as ("cp", "additive_sd")."""
+"""An output, a variable, a compartment, or a part of an output's error such as ("cp", "additive_sd")."""
 
 _OF_A_COMPARTMENT = ("ddt", "initial", *MODIFIERS)
+_BY_NAME = ("output", "variable", "share")
 _CHOICES = COMPARISONS | {"min", "max", "abs", "floor"}
 
 
@@ -65,14 +64,79 @@ class Specification(Declaration):
         for name, part in self.results:
             if part in _OF_A_COMPARTMENT:
                 check_names([name], self.compartments, f"compartment in {part}:")
-            elif part not in ("output", "variable"):
-                check_names([part], (*_OF_A_COMPARTMENT, *ERROR_PARTS), "kind of result")
+            elif is_error_part(part):
                 check_names([name], self.outputs, "output in error:")
+            else:
+                check_names([part], (*_BY_NAME, *_OF_A_COMPARTMENT, *ERROR_PARTS), "kind of result")
+        if not self.outputs:
+            raise InputError(f"{self.name} has no compartments, and so needs outputs.")
+        for name in self.outputs:
+            if len(self.families(name)) > 1 and (name, "family") not in self._entry_of:
+                raise InputError(f"The output {name!r} has errors of several kinds, and so needs a family.")
+        if self.mixture or self.shares:
+            self._check_mixture()
+        if self.noise or self.has_likelihood:
+            self._check_observed_inputs()
         for name in self.compartments:
             if (name, "ddt") not in self._entry_of:
                 raise InputError(f"ddt has no entry for the compartment {name!r}.")
             if ((name, "transit_steps") in self._entry_of) != ((name, "transit_time") in self._entry_of):
                 raise InputError(f"The transit into {name!r} needs both its steps and its mean time.")
+
+    def _check_mixture(self) -> None:
+        if not self.mixture or len(self.shares) < 2:
+            raise InputError(
+                'A mixture needs both pkpd.model(mixture="NAME"), which names an argument, '
+                "and Equations(shares=[...]) for two classes or more."
+            )
+        for label in self.shares:
+            if random := self.uses(label) - {*self.parameters, *self.covariates}:
+                raise InputError(f"shares may use parameters and covariates, but not {min(random)}.")
+
+    def _check_observed_inputs(self) -> None:
+        for label in self.results:
+            if label[1] != "draw" and (noise := self.uses(label).intersection(self.noise)):
+                raise InputError(f"{min(noise)} is noise, which only an error's draw= may use.")
+            if label[1] == "log_likelihood" and not self.covariates:
+                raise InputError(
+                    f"The Likelihood of {label[0]!r} needs the observed value. Give {self.name} the keyword "
+                    f"argument {OBSERVED}, with no default."
+                )
+
+    def with_values(
+        self, parameters: Mapping[str, float] | None = None, omega: OmegaLike | Omega | None = None
+    ) -> "Specification":
+        """With other defaults, and with some entries of `omega` and `iov` replaced."""
+        between, within = self._updated(omega)
+        mirrors = self.estimation.mirrors
+        free = {name: x for name, x in self.by_own_name(parameters or {}).items() if name not in mirrors}
+        defaults = dict(zip(self.parameters, self.values(free), strict=False))
+        return replace(self, parameters=defaults | self.mirrored(between, within), omega=between, iov=within)
+
+    @cached_property
+    def shares(self) -> list[Label]:
+        """The results that are the probabilities of a mixture's classes, in order."""
+        return sorted(self._labels(["share"]), key=lambda label: int(label[0]))
+
+    @cached_property
+    def has_likelihood(self) -> bool:
+        """Whether an output has a likelihood of the user's own, which reads the covariate `OBSERVED`."""
+        return bool(self._labels(["log_likelihood"]))
+
+    @cached_property
+    def observed(self) -> str | None:
+        """The covariate that is a likelihood's observed value. It is 0 on rows that have none."""
+        named = (name for name in self.covariates if name.upper() == OBSERVED)
+        return next(named, None) if self.has_likelihood else None
+
+    def families(self, output: str) -> set[Family]:
+        """The kinds of distribution that an output's rows may have."""
+        return families_of([part for _, part in self.error_parts(output)])
+
+    def integrates(self, quantity: Quantity) -> bool:
+        """Whether this is a cumulative hazard that the model leaves to the engine, as its hazard's area."""
+        is_cumulative = isinstance(quantity, tuple) and quantity[1:] == ("cumulative_hazard",)
+        return is_cumulative and quantity not in self._entry_of
 
     @cached_property
     def outputs(self) -> tuple[str, ...]:
@@ -82,7 +146,7 @@ class Specification(Declaration):
     @cached_property
     def quantities(self) -> tuple[Quantity, ...]:
         """All that a run can sample, in the engine's order."""
-        return (*self._named_outputs, *self._labels(ERROR_PARTS), *self.variables, *self.compartments)
+        return (*self._named_outputs, *self._error_labels, *self.variables, *self.compartments)
 
     @cached_property
     def variables(self) -> tuple[str, ...]:
@@ -110,21 +174,27 @@ class Specification(Declaration):
         for name in self.compartments:
             stated = (name, "initial") in entry_of
             results.append(entry_of[name, "initial"] if stated else position("literal", 0.0))
-        results += [entry_of[label] for label in (*self._labels(["output"]), *self._labels(ERROR_PARTS))]
-        first_variable = len(results) - 2 * len(self.compartments)
-        results += [entry_of[name, "variable"] for name in self.variables]
+        if not self.compartments:  # the engine needs a state, so it gets one that stays at 0
+            results += [position("literal", 0.0)] * 2
+        sampled = (*self._labels(["output"]), *self._error_labels, *self._labels(["variable"]))
+        results += [entry_of[label] for label in sampled]
         results += [position("input", *self.tape_input(name)) for name in self.compartments]
         results += [entry_of[label] for label in modifiers]
         kinds = tuple((self.compartments.index(name), MODIFIERS[part]) for name, part in modifiers)
         layout = engine.Layout(
-            len(self.compartments),
+            len(self.compartments) or 1,
             len(self.inputs),
             len(self.quantities),
             kinds,
-            lenient=tuple(range(first_variable, first_variable + len(self.variables))),
+            lenient=tuple(k for k, label in enumerate(sampled) if self._may_be_undefined(label)),
             from_arrival=self.tad_from == "arrival",
         )
         return engine.System(replace(self.tape, key=(tuple(entries), tuple(results))), layout)
+
+    def _may_be_undefined(self, label: Label) -> bool:
+        """A likelihood may be so on rows that are not its own, as a hazard often is at time 0."""
+        name, part = label
+        return part in ("variable", "draw") or not self.families(name) <= {Family.NORMAL}
 
     def positions(self, quantities: Sequence[Quantity]) -> tuple[int, ...]:
         """For a `Request`. An output hides a compartment of the same name."""
@@ -146,7 +216,7 @@ class Specification(Declaration):
 
     def error_parts(self, output: str) -> list[Label]:
         """The quantities that make up an output's residual error."""
-        return [(output, part) for part in ERROR_PARTS if (output, part) in self._entry_of]
+        return [label for label in self._error_labels if label[0] == output]
 
     def constant(self, label: Label) -> float | None:
         """A result's value, if the model gives it as a plain number."""
@@ -162,6 +232,10 @@ class Specification(Declaration):
     def modifies(self, state: int, part: str) -> bool:
         """Whether the model gives one of `MODIFIERS` for the compartment at this position."""
         return (self.compartments[state], part) in self._entry_of
+
+    def uses(self, label: Label) -> set[str]:
+        """The compartments and inputs on which a result depends."""
+        return self._uses[label]
 
     def reads(self) -> list[set[str]]:
         """For each output, the compartments that it uses."""
@@ -200,6 +274,10 @@ class Specification(Declaration):
     def _entry_of(self) -> dict[Label, int]:
         """Where on the tape each result is."""
         return dict(zip(self.results, self.tape.key[1], strict=False))
+
+    @cached_property
+    def _error_labels(self) -> list[Label]:
+        return [label for label in self.results if is_error_part(label[1])]
 
     @cached_property
     def _named_outputs(self) -> tuple[str, ...]:

@@ -47,7 +47,7 @@ MISTAKES = [
     ("both omega and iov", lambda: pkpd.model(lambda a, *, e: 0, omega={"e": 1}, iov={"e": 1})),
     ("cannot be a random effect", lambda: pkpd.model(lambda a, *, t: 0, omega={"t": 1})),
     ("omega must map", lambda: pkpd.model(lambda a, *, e: 0, omega=np.eye(2))),
-    ("no compartments", lambda: pkpd.model(lambda *, K=1: 0)),
+    ("no compartments", lambda: pkpd.model(lambda *, a, K=1: Equations({"a": -K * a})).trace()),
     ("a name of its own", lambda: pkpd.model(lambda *a: 0)),
     ("default of K", lambda: pkpd.model(lambda a, K="1": 0)),
     ("must return pkpd.Equations", lambda: returning(lambda a: {"a": -a})),
