@@ -6,7 +6,7 @@ Each of these classes gives its `parts`, which become labelled results of the mo
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from enum import IntEnum
-from typing import Any, ClassVar, Self, TypeAlias
+from typing import Any, Self, TypeAlias
 
 import numpy as np
 
@@ -24,7 +24,7 @@ _LARGEST_LOGIT = 700.0
 """`exp` overflows just beyond."""
 
 
-class Family(IntEnum):
+class EndpointFamily(IntEnum):
     """The kinds of distribution. The values are those of `dk_family` in csrc/likelihood/api.h."""
 
     NORMAL = 0
@@ -38,19 +38,19 @@ SPREADS = ("proportional_sd", "additive_sd", "log_sd", "variance")
 TRANSFORMS = ("box_cox", "yeo_johnson", "logit_low", "logit_high", "probit_low", "probit_high")
 
 _FAMILY_OF_PART = {
-    **dict.fromkeys((*SPREADS, *TRANSFORMS, "lloq"), Family.NORMAL),
-    "log_likelihood": Family.LIKELIHOOD,
-    "count_mean": Family.COUNT,
-    "dispersion": Family.COUNT,
-    "hazard": Family.EVENT,
-    "cumulative_hazard": Family.EVENT,
-    "repeated": Family.EVENT,
+    **dict.fromkeys((*SPREADS, *TRANSFORMS, "lloq"), EndpointFamily.NORMAL),
+    "log_likelihood": EndpointFamily.LIKELIHOOD,
+    "count_mean": EndpointFamily.COUNT,
+    "dispersion": EndpointFamily.COUNT,
+    "hazard": EndpointFamily.EVENT,
+    "cumulative_hazard": EndpointFamily.EVENT,
+    "repeated": EndpointFamily.EVENT,
 }
 
 ERROR_PARTS = (*_FAMILY_OF_PART, "draw", "family")
 """With those of `probability_part`, all that a specification may say of how an output is observed.
 
-An output with parts of several families needs "family", which comes to the `Family` of each row.
+An output with parts of several families needs "family", which comes to the `EndpointFamily` of each row.
 """
 
 
@@ -68,11 +68,11 @@ def is_error_part(part: str) -> bool:
     return part in ERROR_PARTS or category_of(part) is not None
 
 
-def families_of(parts: Collection[str]) -> set[Family]:
+def families_of(parts: Collection[str]) -> set[EndpointFamily]:
     """Those to which some parts of one output belong."""
     found = {_FAMILY_OF_PART[part] for part in parts if part in _FAMILY_OF_PART}
     if any(category_of(part) is not None for part in parts):
-        found.add(Family.CATEGORICAL)
+        found.add(EndpointFamily.CATEGORICAL)
     return found
 
 
@@ -95,8 +95,6 @@ class Error(SuggestsKeywords):
         logit, probit: The same for these transformations, given as the (lowest, highest) value.
         draw: The simulated measurement, as an expression of the model's `noise`, if it is not the above.
     """
-
-    family: ClassVar[Family] = Family.NORMAL
 
     proportional_sd: Expression = None
     additive_sd: Expression = None
@@ -143,8 +141,6 @@ class Likelihood(SuggestsKeywords):
             none.
     """
 
-    family: ClassVar[Family] = Family.LIKELIHOOD
-
     value: Expression = None
     log: Expression = None
     draw: Expression = None
@@ -163,8 +159,6 @@ class Likelihood(SuggestsKeywords):
 @dataclass(eq=False)
 class Binary(SuggestsKeywords):
     """DV is 1 with a `probability`, or with that of a `logit`, and else 0."""
-
-    family: ClassVar[Family] = Family.CATEGORICAL
 
     probability: Expression = None
     logit: Expression = None
@@ -191,8 +185,6 @@ class Ordinal(SuggestsKeywords):
         logits: In their place, the logit of P(DV ≥ k) for each category k after the first. They must fall.
         first: The lowest category.
     """
-
-    family: ClassVar[Family] = Family.CATEGORICAL
 
     probabilities: Sequence[Expression] | None = None
     logits: Sequence[Expression] | None = None
@@ -229,8 +221,6 @@ class Ordinal(SuggestsKeywords):
 class Poisson(SuggestsKeywords):
     """DV is a count whose variance is its `mean`."""
 
-    family: ClassVar[Family] = Family.COUNT
-
     mean: Expression
 
     def prediction(self) -> Expression:
@@ -243,8 +233,6 @@ class Poisson(SuggestsKeywords):
 @dataclass(eq=False)
 class NegativeBinomial(SuggestsKeywords):
     """DV is a count whose variance is mean + dispersion mean². At a `dispersion` of 0 it is `Poisson`."""
-
-    family: ClassVar[Family] = Family.COUNT
 
     mean: Expression
     dispersion: Expression
@@ -268,8 +256,6 @@ class TimeToEvent(SuggestsKeywords):
             integrated from the patient's first record.
         repeated: Whether a patient stays at risk after an event.
     """
-
-    family: ClassVar[Family] = Family.EVENT
 
     hazard: Expression
     cumulative: Expression = None

@@ -19,7 +19,7 @@ from dosekit._runtime.lazy import cached_property
 from dosekit.errors import InputError, check_names
 from pkpd._model.declaration import Declaration, clocks_of
 from pkpd._model.effects import Omega, OmegaLike
-from pkpd._model.endpoints import ERROR_PARTS, OBSERVED, Family, families_of, is_error_part
+from pkpd._model.endpoints import ERROR_PARTS, OBSERVED, EndpointFamily, families_of, is_error_part
 from pkpd._model.equations import Label
 from pkpd._model.listing import Listing
 
@@ -129,7 +129,7 @@ class Specification(Declaration):
         named = (name for name in self.covariates if name.upper() == OBSERVED)
         return next(named, None) if self.has_likelihood else None
 
-    def families(self, output: str) -> set[Family]:
+    def families(self, output: str) -> set[EndpointFamily]:
         """The kinds of distribution that an output's rows may have."""
         return families_of([part for _, part in self.error_parts(output)])
 
@@ -194,7 +194,7 @@ class Specification(Declaration):
     def _may_be_undefined(self, label: Label) -> bool:
         """A likelihood may be so on rows that are not its own, as a hazard often is at time 0."""
         name, part = label
-        return part in ("variable", "draw") or not self.families(name) <= {Family.NORMAL}
+        return part in ("variable", "draw") or not self.families(name) <= {EndpointFamily.NORMAL}
 
     def positions(self, quantities: Sequence[Quantity]) -> tuple[int, ...]:
         """For a `Request`. An output hides a compartment of the same name."""
