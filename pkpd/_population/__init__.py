@@ -1,0 +1,1 @@
+"""Estimation of a population's parameters and variances."""

@@ -1,0 +1,107 @@
+"""What a population fit is asked, and what it finds. Both are plain data, and pickle."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from enum import StrEnum
+from typing import NamedTuple
+
+import numpy as np
+
+from dosekit import _engine as engine
+from pkpd._model.effects import EffectKey
+from pkpd._model.specification import Specification
+from pkpd._records.records import Records
+
+METHODS = ("fo", "foce", "focei", "laplace", "laplace_no_interaction")
+COVARIANCES = ("sandwich", "R", "S")
+MAX_ITERATIONS = 500
+"""The default limit. The reference fits take 5 to 50."""
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Question:
+    """A model, its records and the arguments of `fit_population`. The model's values are the start."""
+
+    spec: Specification
+    records: Records
+    method: str | None = None
+    """One of `METHODS`. The question that comes back with the `Estimates` has the one that was used."""
+    fixed: tuple[EffectKey, ...] = ()
+    """Parameters, variances by their effect's name, and covariances by pair, beside the model's own."""
+    bounds: Mapping[str, tuple[float, float]] = field(default_factory=dict)
+    """These replace the model's own."""
+    covariance: str | None = "sandwich"
+    """One of `COVARIANCES`, or None for no standard errors."""
+    max_iterations: int = MAX_ITERATIONS
+    """With 0, the objective is evaluated at the model's values."""
+    carry: str = "backward"
+    individual: tuple[str, ...] = ()
+    occasions: str = "OCC"
+    options: engine.Options = field(default_factory=engine.Options)
+
+
+class Trouble(StrEnum):
+    """Why a fit does not count as converged."""
+
+    NOT_FITTED = "not fitted"
+    STOPPED_SHORT = "stopped short"
+    AT_BOUND = "at a bound"
+    UNIDENTIFIABLE = "unidentifiable"
+    COVARIANCE_FAILED = "covariance failed"
+    SUBJECTS = "subjects"
+    """Some have a measurement that the model rules out, no mode, or a nearly singular Hessian."""
+
+
+class Finding(NamedTuple):
+    """One thing that is wrong with a fit."""
+
+    kind: Trouble
+    names: tuple[str, ...]
+    """The quantities that it concerns, as in `Estimates.names`; for `Trouble.SUBJECTS`, their IDs."""
+    message: str
+
+
+class SubjectEstimates(NamedTuple):
+    """Arrays in the order of the records' IDs. In a mixture, they are those of the most probable class."""
+
+    objective: np.ndarray
+    eta: np.ndarray
+    """(subject, effect of omega): the modes that the objective used; after FO, those of FOCE-I."""
+    eta_variance: np.ndarray
+    """The diagonal of the posterior's covariance."""
+    kappa: np.ndarray
+    """(entry of `Occasions`, effect of iov)."""
+    kappa_variance: np.ndarray
+    classes: np.ndarray
+    """(subject, class): the posterior probabilities. Without a mixture, there is one class."""
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Estimates:
+    """What a fit found."""
+
+    question: Question
+    spec: Specification
+    """With the estimates as its defaults and variances."""
+    objective: float
+    """NONMEM's: -2 ln likelihood, less ln 2 pi for each normal measurement, plus the `penalty`."""
+    penalty: float
+    """The priors' share of the objective."""
+    objective_error: float = 0.0
+    """Its Monte Carlo standard error."""
+    names: tuple[str, ...]
+    """Of what was estimated: parameters, and entries such as var(eta_cl) and cov(eta_cl,eta_v)."""
+    values: np.ndarray
+    lower: np.ndarray
+    upper: np.ndarray
+    """The bounds in force, whether the user or the model sets them."""
+    covariance: np.ndarray | None
+    """Of the `values`. None if it failed or was not asked for; NaN for what is at a bound or unidentifiable."""
+    subjects: SubjectEstimates
+    observations: int
+    iterations: int
+    findings: tuple[Finding, ...]
+
+    @property
+    def converged(self) -> bool:
+        return not self.findings

@@ -1,0 +1,76 @@
+"""What a model's graph shows of the values that each parameter can take, and of how it acts."""
+
+from collections import defaultdict
+from typing import NamedTuple
+
+from dosekit._compiler import Expr
+from pkpd._model.specification import MODIFIERS
+from pkpd._population.space.formulas import ModelGraph
+
+_SDS = ("proportional_sd", "additive_sd", "log_sd")
+_NEVER_NEGATIVE = (*MODIFIERS, *_SDS, "variance", "dispersion", "count_mean", "hazard")
+_OF_POSITIVES = ("sqrt", "log", "log2", "log10")
+_PRODUCTS = ("neg", "mul", "div")
+_ARITHMETIC = (*_PRODUCTS, "add", "sub", "where")
+
+
+class Roles(NamedTuple):
+    """Sets of parameters, by their position among the model's inputs."""
+
+    even: frozenset[int]
+    """Those whose sign makes no difference, as an SD's does not."""
+    never_negative: frozenset[int]
+    """Those that the model cannot take below 0, such as a lag or the argument of a root."""
+    additive: frozenset[int]
+    """Those that act as an offset or an exponent. The others act as factors."""
+
+
+def roles_of(model: ModelGraph) -> Roles:
+    parts: dict[Expr, list[str]] = defaultdict(list)
+    for (_, part), node in model.results.items():
+        parts[node].append(part)
+    even = set()
+    never_negative = set()
+    for j, node in enumerate(model.parameters):
+        if j in model.used and _is_even(model, parts, node):
+            even.add(j)
+        elif any(part in _NEVER_NEGATIVE for part in parts[node]):
+            never_negative.add(j)
+        elif any(user.op in _OF_POSITIVES for user in model.users[node]):
+            never_negative.add(j)
+    with_parameters = model.dependents(model.parameters)
+    additive = [j for j, node in enumerate(model.parameters) if _is_offset(model, with_parameters, node)]
+    return Roles(frozenset(even), frozenset(never_negative), frozenset(additive))
+
+
+def _is_even(model: ModelGraph, parts: dict[Expr, list[str]], parameter: Expr) -> bool:
+    """Whether it is a factor of nothing but SDs, squares and absolute values."""
+    flipped = {parameter}  # the nodes whose sign changes with the parameter's
+    for node in model.nodes:
+        count = sum(operand in flipped for operand in node.args)
+        if not count or node.op == "abs" or (node.op == "pow" and node.args[1].is_literal(2)):
+            continue
+        if node.op not in _PRODUCTS:
+            return False
+        if count == 1:
+            flipped.add(node)
+    return all(part in _SDS for node in flipped for part in parts[node])
+
+
+def _is_offset(model: ModelGraph, with_parameters: set[Expr], parameter: Expr) -> bool:
+    """Whether arithmetic takes it into an exponent, or adds it to something that has no parameter."""
+    pending = [parameter]
+    seen = set(pending)
+    while pending:
+        node = pending.pop()
+        for user in model.users[node]:
+            if user in model.timed or user in seen:
+                continue
+            if user.op in ("exp", "expm1", "tanh") or (user.op == "pow" and user.args[1] is node):
+                return True
+            if user.op in ("add", "sub") and not with_parameters.issuperset(user.args):
+                return True
+            if user.op in _ARITHMETIC:
+                seen.add(user)
+                pending.append(user)
+    return False
