@@ -78,8 +78,9 @@ def test_an_entry_under_the_name_of_another_is_not_run(cache, compiled):
 
 def test_another_cpu_compiles_its_own_entry(cache, compiled, monkeypatch):
     solve_afresh()
-    triple, cpu, features, version = _library._machine()
-    monkeypatch.setattr(_library, "_machine", lambda: (triple, cpu, f"{features},+other", version))
+    triple, cpu, features, version = _library.machine.host()
+    other = _library.machine.Machine(triple, cpu, f"{features},+other", version)
+    monkeypatch.setattr(_library.machine, "host", lambda: other)
     solve_afresh()
     assert len(compiled) == len(list(cache.iterdir())) == 2
 

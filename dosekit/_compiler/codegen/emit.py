@@ -38,14 +38,22 @@ _EXPONENT_BIAS = 1023
 _FRACTION_BITS = 52
 
 
-def machine_code(plan: Plan, width: int, target: binding.TargetMachine) -> bytes:
-    """An object file with one function for each of the plan's kernels, on vectors of `width` lanes."""
+def machine_code(plan: Plan, width: int, target: binding.TargetMachine) -> tuple[bytes, list[str]]:
+    """An object file with one function for each of the plan's kernels, on vectors of `width` lanes.
+
+    With it come the names of the C library's functions that it calls.
+    """
     module = ir.Module(context=ir.Context())
     module.triple = target.triple
+    if "windows" in target.triple:
+        # The loader there keeps the addresses of called functions with the writable data, but reserves no
+        # room for them. One writable number gets a whole page reserved.
+        ir.GlobalVariable(module, _INTEGER, "dosekit_page").initializer = _INTEGER(1)
     for name in plan.stores:
         _KernelWriter(module, plan, name, width).write()
     parsed = binding.parse_assembly(str(module), context=binding.create_context())
-    return target.emit_object(parsed)
+    declared = [function.name for function in module.functions if function.is_declaration]
+    return target.emit_object(parsed), [name for name in declared if not name.startswith("llvm.")]
 
 
 def _packs_together(nodes: list[Expr]) -> int:
