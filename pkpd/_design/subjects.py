@@ -12,10 +12,10 @@ from dosekit.errors import InputError, suggestion
 from pkpd._design.covariates import Redraws
 from pkpd._design.design import Design, Inputs
 from pkpd._design.roster import MAX_SUBJECTS, Roster
-from pkpd._design.uncertainty import StatedValues, UncertaintyLike, drawn_populations, entry_name
-from pkpd._design.variances import DrawnOmega
+from pkpd._design.uncertainty import DrawnOmega, StatedValues, UncertaintyLike, drawn_populations, entry_name
 from pkpd._model.declaration import Declaration
 from pkpd._model.effects import Omega, OmegaLike
+from pkpd._model.specification import Specification
 
 # Two odd 64-bit multipliers. Their products spread the streams of replicates and of occasions so far apart
 # that none meets another's. Changing one changes every seeded result.
@@ -62,7 +62,7 @@ class Subjects:
     @classmethod
     def draw(
         cls,
-        model: Declaration,
+        model: Specification,
         roster: Roster,
         omega: OmegaLike | None,
         key: int,

@@ -87,3 +87,26 @@ def test_an_effect_that_is_switched_off_stays_off():
 def test_a_mistake_is_named(uncertainty, options, message):
     with pytest.raises(InputError, match=message):
         drawn(uncertainty, 3, **options)
+
+
+@pkpd.model(
+    omega={"e": 0.1, "k1": 0.2, "k2": 0.2},
+    same=[["k1", "k2"]],
+    mirrors={"W": "k2"},
+    sigma=[[["S1"], ["S12", "S2"]]],
+    aliases={"TVCL": "CL", "on_cl": "e"},
+)
+def rich(body, *, CL=1, KM=1, Q=1, V=1, SLOPE=1, ON_CL=1, W=0.2, S1=1, S12=0.5, S2=1, e, k1, k2):
+    cp = body / V
+    outflow = CL * (1 + ON_CL) * np.exp(e + k1 + k2) * cp / (KM + cp) + Q * cp
+    outputs = {"effect": W + SLOPE * cp}
+    return pkpd.Equations({"body": -outflow}, outputs, {"effect": pkpd.Error(variance=S1 + 2 * S12 + S2)})
+
+
+def test_a_fits_covariance_follows_the_form_of_the_model():
+    names = ["TVCL", "KM", "Q", "V", "SLOPE", "ON_CL", "S1", "S12", "var(on_cl)", "var(k1)"]
+    covariance = pd.DataFrame(np.diag([0.5] * 8 + [0.001] * 2), names, names)
+    table = pkpd.simulate(rich, None, [0], rng=1, replicates=500, uncertainty=covariance).subjects
+    assert table.columns[(table < 0).any()].tolist() == ["SLOPE", "ON_CL", "S12", "e", "k1", "k2"]
+    assert (table["S12"] ** 2 <= table["S1"]).all() and table["var(e)"].std() > 0.02
+    assert (table["var(k1)"] == table["var(k2)"]).all() and (table["W"] == table["var(k2)"]).all()

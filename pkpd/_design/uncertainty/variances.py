@@ -27,25 +27,19 @@ class DrawnOmega:
     """The positions of the patients at hand among those of all the replicates. By default, everyone."""
 
     @classmethod
-    def of(cls, omega: Omega, entries: Mapping[EffectKey, np.ndarray], subjects: int) -> "Omega | DrawnOmega":
+    def of(
+        cls, omega: Omega, entries: Mapping[tuple[str, str], np.ndarray], subjects: int
+    ) -> "Omega | DrawnOmega":
         """`omega` with a value for each replicate of some `entries`. An effect that is off stays off."""
         varying = {name: k for k, name in enumerate(omega.names) if omega.matrix[k, k]}
         matrices = None
-        for key, values in entries.items():
-            first, second = (key, key) if isinstance(key, str) else key
+        for (first, second), values in entries.items():
             if first in varying and second in varying:
                 if matrices is None:
                     matrices = omega.matrix[None].repeat(len(values), axis=0)
                 matrices[:, varying[first], varying[second]] = values
                 matrices[:, varying[second], varying[first]] = values
         return omega if matrices is None else cls(omega.names, matrices, subjects)
-
-    def possible(self) -> np.ndarray:
-        """Whether each replicate's is a covariance matrix."""
-        sds = np.sqrt(abs(np.diagonal(self.matrices, axis1=1, axis2=2)))
-        sds[sds == 0] = 1
-        correlations = self.matrices / sds[:, :, None] / sds[:, None, :]
-        return np.linalg.eigvalsh(correlations)[:, 0] >= -_ROUNDING
 
     def take(self, index: np.ndarray) -> "DrawnOmega":
         """For some of the patients, with repeats if you like."""
@@ -82,6 +76,14 @@ class DrawnOmega:
         if self.chosen is None:
             return by_replicate.repeat(self.subjects)
         return by_replicate[self.chosen // self.subjects]
+
+
+def are_covariances(matrices: np.ndarray) -> np.ndarray:
+    """Whether each of some symmetric matrices is positive semidefinite."""
+    sds = np.sqrt(abs(np.diagonal(matrices, axis1=1, axis2=2)))
+    sds[sds == 0] = 1
+    correlations = matrices / sds[:, :, None] / sds[:, None, :]
+    return np.linalg.eigvalsh(correlations)[:, 0] >= -_ROUNDING
 
 
 def _factors(matrices: np.ndarray) -> np.ndarray:
