@@ -29,6 +29,8 @@ typedef enum {
     /* Why a call as a whole did not finish. */
     DK_INTERRUPTED = 48,
     DK_PAST_HORIZON,
+    DK_OUT_OF_MEMORY,
+    DK_FADED, /* a state that can multiply had been let fall below its tolerance */
 
     /* Requests to run the patient again in another way, which users never see. */
     DK_NEEDS_STIFF = 64, /* by the stiff stepper */

@@ -2,10 +2,12 @@
 
 A caller traces its model into a `System`, describes the patients and their `events` as a `Job`, and calls
 `run`. Each patient is solved in closed form, by the matrix exponential, or by an explicit or a stiff stepper.
+To run the same patients many times with new numbers, it makes the job `Frozen` and runs a `Batch` of them.
 """
 
 from dosekit._compiler import TIE
 from dosekit._engine.dispatch import run
+from dosekit._engine.frozen import Batch, Frozen
 from dosekit._engine.job import EXPOSURES, Covariates, Job, Order, Result, Suspended
 from dosekit._engine.options import Options
 from dosekit._engine.spec import DOSE_CLOCKS, Layout, Request
@@ -30,7 +32,9 @@ __all__ = [
     "TIE",
     "TRANSIT_STEPS",
     "TRANSIT_TIME",
+    "Batch",
     "Covariates",
+    "Frozen",
     "Job",
     "Layout",
     "Options",

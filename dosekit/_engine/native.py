@@ -1,37 +1,58 @@
-"""A job as the C engine reads it: a `dk_job`, with all that it points to."""
+"""A job as the C engine reads it: a `dk_run`, with all that it points to."""
 
 import math
 
 import numpy as np
 
-from dosekit._engine.growth import Groups
 from dosekit._engine.job import Job, Suspended
 from dosekit._engine.options import Options
+from dosekit._engine.routing import router_of
 from dosekit._engine.system import CData, Form, System
-from dosekit._native import ffi
+from dosekit._native import ffi, lib
 from dosekit._runtime import parallel
 from dosekit.errors import InputError
 
-DEFAULT_ATOL = 1e-6
-"""Over `rtol`. A state keeps its relative accuracy down to a millionth of a unit."""
-VANISHING_ATOL = 1e-24
-"""The same for a state that is a factor of its own derivative. Such a state is often read on a log scale."""
 LEAST_ATOL = 1e-290
 """What an `atol` of 0 becomes, so that a state of 0 has a weight."""
 
+# About what a patient costs, in nanoseconds, as measured on the benchmark's workloads.
+PATIENT_COST = 150
+SAMPLE_COST = 3
+ENTRY_COST = {lib.DK_CLOSED: 0, lib.DK_MATRIX: 300, lib.DK_EXPLICIT: 500, lib.DK_STIFF: 3000}
+THREAD_COST = 200_000
+"""A thread pays for its start once it has this much work."""
+
 _DOUBLES = ffi.typeof("double[]")
 _INTEGERS = ffi.typeof("int64_t[]")
+_BYTES = ffi.typeof("int8_t[]")
 
 
 class NativeJob:
     """It starts with the patients and the solver's settings. Its owner says where the results go."""
 
-    def __init__(self, system: System, job: Job, options: Options, form: Form) -> None:
-        self.c = ffi.new("dk_job *")
+    def __init__(self, system: System, job: Job, options: Options) -> None:
+        self.router = router_of(system, job.request, options.method)
+        self.captured = system.trace.captured
+        self.c = ffi.new("dk_run *")
+        self.c.router = self.router.c
+        self.job = self.c.job
+        """The `dk_job` within `c`."""
+        self._workers = options.workers
         self._alive: list[CData] = []
-        self._describe_parameters(system, job)
+        self._describe_parameters(job)
         self._describe_events(job)
-        self._describe_solver(job, options, form)
+        self._describe_solver(job, options, self.router.first)
+
+    def cost(self, values: float) -> float:
+        """About how many nanoseconds a patient with this many values takes."""
+        model = self.router.first.model
+        return PATIENT_COST + SAMPLE_COST * values + ENTRY_COST[model.method] * model.solved_count
+
+    def thread_count(self, patients: int, cost: float) -> int:
+        threads = thread_count(self._workers, patients, cost)
+        if threads > 1 and self.router.first.model.python:  # a callback holds the interpreter's lock
+            return 1
+        return threads
 
     def keep(self, pointer: CData) -> CData:
         """`pointer`, which now lives as long as this does. A struct's fields do not keep anything alive."""
@@ -55,21 +76,13 @@ class NativeJob:
         if target.room:
             target.doses = self.doubles(patients.doses)
 
-    def set_groups(self, groups: Groups, states: int) -> None:
-        """Say with which others each state can multiply."""
-        if not groups:
-            self.c.group = ffi.NULL
-            return
-        numbers = [-1] * states
-        for number, group in enumerate(groups):
-            for state in group:
-                numbers[state] = number
-        self.c.group = self.keep(ffi.new("int32_t[]", numbers))
+    def bytes(self, array: np.ndarray | None) -> CData:
+        return ffi.NULL if array is None else self.keep(ffi.from_buffer(_BYTES, array))
 
-    def _describe_parameters(self, system: System, job: Job) -> None:
-        c = self.c
+    def _describe_parameters(self, job: Job) -> None:
+        c = self.job
         c.patients = job.patients
-        c.parameters = self.keep(ffi.new("double[]", job.parameters + system.trace.captured))
+        c.parameters = self.keep(ffi.new("double[]", job.parameters + self.captured))
         if job.varying:
             c.varying_count = len(job.varying)
             c.varying_which = self.keep(ffi.new("int32_t[]", list(job.varying)))
@@ -79,11 +92,14 @@ class NativeJob:
             c.covariate_which = self.keep(ffi.new("int32_t[]", job.covariates.which))
             c.covariates = self.doubles(job.covariates.values)
             c.first_source = self.integers(job.covariates.first_row)
+            if self.router.first.model.method >= lib.DK_EXPLICIT:
+                signed = [not column.min(initial=0) >= 0 for column in job.covariates.values.T]
+                self.c.signed_covariates = self.keep(ffi.new(_BYTES, signed))
         if job.resume:
             self.point_at(c.resume, job.resume)
 
     def _describe_events(self, job: Job) -> None:
-        c = self.c
+        c = self.job
         c.rows = self.doubles(job.events.matrix)
         if job.scales is not None:
             c.scales = self.doubles(job.scales)
@@ -94,6 +110,8 @@ class NativeJob:
             c.schedules = job.events.schedules
             c.row_start = self.integers(job.events.starts)
             c.schedule_of = self.integers(job.schedule_of)
+        c.windows = job.windows
+        c.level = job.level
         c.order = job.order
         c.samples = self.doubles(job.samples)
         c.sample_count = len(job.samples)
@@ -101,7 +119,7 @@ class NativeJob:
             c.sample_start = self.integers(job.sample_start)
 
     def _describe_solver(self, job: Job, options: Options, form: Form) -> None:
-        c = self.c
+        c = self.job
         c.rtol = options.rtol
         c.atol = self.keep(ffi.new("double[]", _absolute_tolerances(options, form)))
         c.scale_atol = options.atol is None
@@ -112,15 +130,28 @@ class NativeJob:
         c.poll = parallel.POLL
 
 
-def accurate_above(form: Form) -> list[float]:
-    """By state, the size down to which it keeps its relative accuracy by default, unless it can multiply."""
-    return [VANISHING_ATOL if low else DEFAULT_ATOL for low in form.vanishing]
+def thread_count(workers: int | None, patients: int, cost: float) -> int:
+    """For patients who take `cost` nanoseconds each."""
+    return parallel.thread_count(workers, patients, max(THREAD_COST / cost, parallel.VECTOR_WIDTH))
+
+
+def raise_if_given_up(outcome: int) -> None:
+    """For what `dk_run_work` returns, on the thread that called it."""
+    if outcome == lib.DK_INTERRUPTED:
+        raise parallel.interruption()
+    if outcome == lib.DK_OUT_OF_MEMORY:
+        raise MemoryError("There is not enough memory for a model of this size.")
+    if outcome == lib.DK_FADED:
+        raise InputError(
+            "A negative value turns a loss into growth, but the compartment has already fallen below "
+            "the solver's tolerance. Write its rate as growth less loss, with both positive."
+        )
 
 
 def _absolute_tolerances(options: Options, form: Form) -> list[float]:
     """By state, the areas included."""
     if options.atol is None:
-        return [options.rtol * size for size in accurate_above(form)]
+        return [options.rtol * size for size in form.accurate_above]
     areas = form.model.areas
     states = form.model.states - areas
     if options.atol.ndim and len(options.atol) != states:

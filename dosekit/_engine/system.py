@@ -5,17 +5,19 @@ from dataclasses import dataclass
 from typing import Any
 
 from dosekit import _compiler as compiler
-from dosekit._engine.forms.equations import Dynamics
 from dosekit._engine.forms.kernels import build_plan
-from dosekit._engine.growth import Groups, Growth
+from dosekit._engine.growth import Groups
 from dosekit._engine.spec import Layout, Request, Route
 from dosekit._native import ffi
 from dosekit._runtime.parallel import VECTOR_WIDTH
 
 MAX_FORMS = 512
 """How many compiled forms stay in memory."""
-MAX_PATTERNS = 64
-"""For how many patterns of a function's own numbers a form remembers which states can multiply."""
+
+DEFAULT_ATOL = 1e-6
+"""Over `rtol`. A state keeps its relative accuracy down to a millionth of a unit."""
+VANISHING_ATOL = 1e-24
+"""The same for a state that is a factor of its own derivative. Such a state is often read on a log scale."""
 
 CData = Any
 """A C value from cffi, which has no static types."""
@@ -40,8 +42,8 @@ class Form:
     def __init__(self, library: compiler.Library, callbacks: tuple[CData, CData] | None = None) -> None:
         self.library = library
         fields: dict[str, Any] = dict(library.notes, slots=library.slots)
-        self.vanishing: list[bool] = fields.pop("vanishing")
-        """By state, whether it is a factor of its own nonlinear derivative."""
+        self.accurate_above = [VANISHING_ATOL if low else DEFAULT_ATOL for low in fields.pop("vanishing")]
+        """By state, the size down to which it keeps its relative accuracy, unless it can multiply."""
         self._fields = {
             name: ffi.new("int32_t[]", x) if isinstance(x, list) else x for name, x in fields.items()
         }
@@ -50,18 +52,6 @@ class Form:
         if callbacks:
             self._fields["rhs"], self._fields["jacobian"] = callbacks
         self.model = ffi.new("dk_model *", self._fields)
-        self._growth: dict[tuple[int, ...], Growth] = {}
-
-    def growth(self, system: System) -> Growth:
-        """Which states of a traced model can multiply, with its own numbers as they are in `system`."""
-        numbers = compiler.pattern(system.trace.captured)
-        found = self._growth.get(numbers)
-        if found is None:
-            if len(self._growth) > MAX_PATTERNS:
-                self._growth.clear()
-            eq = Dynamics(system.trace, system.layout, Request(), Route(closed=False, matrix=0, stiff=False))
-            found = self._growth[numbers] = Growth(eq, numbers)
-        return found
 
 
 _forms: dict[tuple[object, ...], Form] = {}

@@ -95,6 +95,8 @@ class _ThreadState(threading.local):
     """The call that this thread works for."""
 
     call: _SharedCall | None = None
+    stray: BaseException | None = None
+    """What Python raised under C that was called outside `run_threads`."""
 
 
 _this = _ThreadState()
@@ -134,15 +136,24 @@ def stopping() -> bool:
     return _this.call is not None and _this.call.failure() is not None
 
 
-def _keep_error(kind: object, raised: BaseException, traceback: TracebackType | None) -> None:
+def keep_error(kind: object, raised: BaseException, traceback: TracebackType | None) -> None:
     """What Python raises under C stops the call, and `run_threads` raises it."""
     if _this.call is not None:
         _this.call.error = _this.call.error or raised.with_traceback(traceback)
+    else:
+        _this.stray = raised.with_traceback(traceback)
+
+
+def interruption() -> BaseException:
+    """Why C has just given up on this thread. It serves a call too short to be worth `run_threads`."""
+    error = _this.stray if _this.call is None else _this.call.failure()
+    _this.stray = None
+    return error or CancelledError()
 
 
 # C reaches Python through functions that are compiled into the module. `ffi.callback` needs memory that is
 # both writable and executable, which macOS may refuse.
-@ffi.def_extern("dk_python_poll", error=1, onerror=_keep_error)
+@ffi.def_extern("dk_python_poll", error=1, onerror=keep_error)
 def _poll() -> bool:
     if _this.call is not None and _this.call.tick is not None:
         _this.call.tick()
@@ -153,7 +164,7 @@ POLL = lib.dk_python_poll
 """For C to call every few milliseconds, inside `run_threads`. Python handles signals while it runs."""
 
 
-@ffi.def_extern("dk_python_kernel", onerror=_keep_error)
+@ffi.def_extern("dk_python_kernel", onerror=keep_error)
 def _run_kernel(function: ffi.CData, frame: int, source: int, target: int, packs: int, stride: int) -> None:
     pointers = [ffi.cast("double *", address) for address in (frame, source, target)]
     ffi.from_handle(function)(*pointers, packs, stride)

@@ -28,33 +28,33 @@ class Progress:
         self._description = description
         self._total = total
         self._enabled = enabled
-        self._visible = False
+        self.visible = False
         self.done = 0.0
         self._bar: rich.progress.Progress | None = None
 
     def __enter__(self) -> Self:
         on_terminal = self._enabled and sys.stderr is not None and sys.stderr.isatty()
-        self._visible = on_terminal and _screen.acquire(blocking=False)
+        self.visible = on_terminal and _screen.acquire(blocking=False)
         self._due = time.monotonic() + DELAY
         self._lock = threading.Lock()
         return self
 
     def __exit__(self, *exception: object) -> None:
         with self._lock:
-            if self._visible:
-                self._visible = False
+            if self.visible:
+                self.visible = False
                 _screen.release()
             if self._bar is not None:
                 self._bar.stop()
 
     def advance(self, amount: float = 1, description: str | None = None) -> None:
         """Count `amount` more of the total as done, and optionally change the label."""
-        if not self._visible:
+        if not self.visible:
             return
         with self._lock:
             self.done += amount
             self._description = description or self._description
-            if self._bar is None and self._visible and time.monotonic() >= self._due:
+            if self._bar is None and self.visible and time.monotonic() >= self._due:
                 self._start()
             if self._bar is not None:
                 self._bar.update(self._task, completed=self.done, description=self._description)

@@ -1,0 +1,43 @@
+/* Divides a call into pieces for its solver's entry. */
+#include "platform.h"
+#include "prepared/sharing.h"
+
+/* The most units in a piece. It is enough that few lanes stand empty at its end. */
+#define LONGEST_PIECE 2048
+#define POLL_SECONDS 0.02
+
+/* A solver polls only in a long piece, so many short ones need this. */
+static bool is_interrupted(dk_poll poll, double *polled) {
+    double seconds = dk_seconds();
+    if (!*polled) *polled = seconds;
+    if (seconds - *polled < POLL_SECONDS) return false;
+    *polled = seconds;
+    return poll();
+}
+
+static dk_status solve_piece(const dk_callable *callable, const dk_call *call, piece units) {
+    int8_t unwanted[LONGEST_PIECE];
+    int8_t *status = call->status ? call->status + units.first : unwanted;
+    dk_poll poll = call->poll ? call->poll : never_stop;
+    int reason =
+        callable->entry(callable->context, units.first, units.end, call->x, call->y, call->dy, status, poll);
+    if (reason) return is_given_up((dk_status)reason) ? (dk_status)reason : DK_INTERRUPTED;
+    for (int64_t k = 0; k < units.end - units.first; k++)
+        if (status[k]) return (dk_status)status[k];
+    return DK_OK;
+}
+
+dk_status dk_callable_work(const dk_callable *callable, dk_call *call) {
+    int64_t units = call->count * callable->parts;
+    dk_status outcome = DK_OK;
+    double polled = 0;
+    for (piece own = {0, 0}; take_piece(&call->sharing, units, LONGEST_PIECE, &own);) {
+        bool interrupted = own.first && call->poll && is_interrupted(call->poll, &polled);
+        outcome = outcome_of(outcome, interrupted ? DK_INTERRUPTED : solve_piece(callable, call, own));
+        if (is_given_up(outcome)) {
+            stop_sharing(&call->sharing, units);
+            break;
+        }
+    }
+    return outcome;
+}
