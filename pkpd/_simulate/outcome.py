@@ -1,6 +1,5 @@
-"""What the results of `simulate` and `simulate_records` share: outputs by name, and their measurement."""
+"""What the results of `simulate` and `simulate_records` share: outputs by name, and their tables."""
 
-import abc
 import copy
 import math
 from collections.abc import Sequence
@@ -11,15 +10,14 @@ import numpy as np
 import pandas as pd
 
 from dosekit import _engine as engine
-from dosekit._runtime import checks, executors
-from dosekit._stats import draws
-from dosekit.errors import InputError
+from dosekit._runtime import executors
 from pkpd._design.design import Design
 from pkpd._design.subjects import Subjects
 from pkpd._model.specification import Quantity
+from pkpd._simulate.measured import Measured
 
 
-class Outcome(abc.ABC):
+class Outcome(Measured):
     """`run["cp"]` is an output or a compartment, without residual error. It is computed at most once."""
 
     outputs: tuple[str, ...]
@@ -47,14 +45,6 @@ class Outcome(abc.ABC):
         other._options = replace(self._options, executor=executor)
         return other
 
-    @abc.abstractmethod
-    def _shaped(self, values: np.ndarray) -> np.ndarray:
-        """The engine's values as users get them, after a first axis of quantities."""
-
-    @abc.abstractmethod
-    def _noise(self, key: int) -> np.ndarray:
-        """A standard normal draw for each value, in the engine's shape."""
-
     def __getitem__(self, name: Quantity) -> np.ndarray:
         if name not in self._values:
             result = self._design.sample(self._subjects.inputs(self._design), [name], self._options)
@@ -79,51 +69,6 @@ class Outcome(abc.ABC):
         names = dict.fromkeys((*subjects.model.inputs, *subjects.columns))
         columns = {name: subjects.shown(name) for name in names if name not in (*without, *subjects.redrawn)}
         return pd.DataFrame(subjects.labels() | columns | subjects.variances())
-
-    def _error(self, output: str) -> dict[str, float | np.ndarray]:
-        """The parts of an output's residual error, by name."""
-        parts: dict[str, float | np.ndarray] = {}
-        for label in self._spec.error_parts(output):
-            _, part = label
-            constant = self._spec.constant(label)
-            if constant is not None:
-                parts[part] = constant
-                continue
-            values = self[label]
-            if (negative := values < 0).any():
-                raise InputError(f"The model's {part} of {output} comes to {values[negative][0]:g}.")
-            parts[part] = values
-        return parts
-
-    def _limit(self, output: str) -> float | np.ndarray:
-        """The lower limit of quantification."""
-        return self._error(output).get("lloq", -math.inf)
-
-    def observed(self, output: str, *, below: str = "limit") -> np.ndarray:
-        """The output with residual error, which is the same at every call.
-
-        A value below the LLOQ becomes the "limit", as DV is in a censored record, or "nan", or is "kept".
-        """
-        checks.choice(below, "below", ("limit", "nan", "kept"))
-        prediction = self[output]
-        parts = self._error(output)
-        noise = self._shaped(self._noise(draws.label(self._subjects.key, output))[None])[0]
-        if "log_sd" in parts:
-            noise *= parts["log_sd"]
-            values = prediction * np.exp(noise, out=noise)
-        else:
-            spread = np.square(parts.get("proportional_sd", 0) * prediction)
-            spread += np.square(parts.get("additive_sd", 0))
-            noise *= np.sqrt(spread, out=spread)
-            values = np.add(prediction, noise, out=noise)
-        if below != "kept":
-            limit = self._limit(output)
-            np.copyto(values, limit if below == "limit" else np.nan, where=values < limit)
-        return values
-
-    def censored(self, output: str) -> np.ndarray:
-        """Whether each `observed` value fell below the LLOQ."""
-        return self.observed(output, below="kept") < self._limit(output)
 
     def _columns(self, outputs: str | Sequence[str] | None, observed: bool) -> dict[str, np.ndarray]:
         columns = {}
