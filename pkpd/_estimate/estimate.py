@@ -31,7 +31,7 @@ def estimate(
     omega: OmegaLike | None = None,
     individual: str | Sequence[str] | None = None,
     carry: str | None = None,
-    occasions: str = "OCC",
+    occasions: str | None = None,
     starts: int | None = None,
     max_iterations: int | None = None,
     **options: Any,
@@ -47,7 +47,8 @@ def estimate(
         omega: Variances and covariances in place of the model's. A variance of 0 fixes that effect at 0.
         individual: As in `predict`. A random effect that it lists is held at its column's value, and the
             others have their prior given that.
-        occasions: For a model with `iov`, the column that numbers each patient's occasions.
+        occasions: For a model with `iov`, the column that numbers each patient's occasions. By default
+            the model's, which is usually OCC.
         starts: By default each patient gets as many starting points as their objective calls for.
             1 is a plain local search from the prior's mean. More are tried on top of the default.
         max_iterations: The most trial points from one start. Patients whom it cuts short are marked in the
@@ -77,7 +78,7 @@ def estimate(
         check_independent(within, from_columns)
         within = within.among([name for name in within.names if name not in from_columns])
     data = Measurements.of(spec, table)
-    periods = Occasions(spec.name, table, occasions) if within.matrix.any() else None
+    periods = Occasions(spec.name, table, occasions or spec.occasions) if within.matrix.any() else None
     reading = Reading(carry, from_columns, None if periods is None else periods.of_record)
     design = Design.of_records(spec, table, reading)
     problem = Problem(design.only_at(data.rows, data.before), data, table.ids, values, between, centre, here)

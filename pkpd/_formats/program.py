@@ -4,9 +4,9 @@ Nothing is executed: a statement only adds nodes to a graph. Both sides of an `i
 joined by `where`, so the work grows with the length of the code and not with the paths through it.
 """
 
+import math
 from collections import ChainMap
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import replace
 from typing import NamedTuple
 
 from dosekit import _compiler as compiler
@@ -121,6 +121,12 @@ class Program:
         value = computed(function, [operand.value for operand in operands])
         if value.index > MAX_OPERATIONS:
             raise self.source.error(0, f"The model takes more than {MAX_OPERATIONS:,} operations.")
+        # Python would not drop an operand that is multiplied by 0, and would raise at 1 / 0.
+        is_constant = all(operand.value.op == "literal" for operand in operands)
+        if value.op == "literal" and not (is_constant and math.isfinite(value.value)):
+            return Worked(value, value.value)
+        if function == "where" and (same := [x for x in operands[1:] if x.value is value]):
+            return same[0]
         return Worked(value, Formula(function, tuple(operand.term for operand in operands)))
 
     def assign(self, name: str, value: Tree | Expr | Worked, line: int = 0, comment: str = "") -> Expr:
@@ -222,9 +228,7 @@ class Program:
         key = (tuple(entries), tuple(positions[result.value] for result in worked.values()))
         terms = {label: result.term for label, result in worked.items()}
         listing = Listing(tuple(self._lister.definitions), terms, dict(comments or {}))
-        return replace(
-            Specification.of(declared, compiler.Trace(key, [], None), tuple(worked)), listing=listing
-        )
+        return Specification.of(declared, compiler.Trace(key, [], None), tuple(worked), listing)
 
     def _named(self, label: Label, value: Expr) -> Worked:
         """A result as the variable of its own name, if that is what it is."""

@@ -1,14 +1,18 @@
 """Covariates that are given as text. The engine holds each one's position among the model's `categories`."""
 
 from collections.abc import Iterable, Mapping, Sequence
+from types import EllipsisType
 
 import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
 
 from dosekit.errors import InputError, check_names, suggestion
-from dosekit.tables import Table
+from dosekit.tables import Table, is_missing
 from pkpd._model.endpoints import Expression
+
+OTHER = "(other)"
+"""The category of every text that a list which ends in `...` lacks."""
 
 _CELLS_READ = 1000
 _WORDS_SHOWN = 8
@@ -18,8 +22,10 @@ _WORDS_SHOWN = 8
 class Category:
     """The texts that one covariate can have. Data match them in any letter case."""
 
-    def __init__(self, name: str, texts: Iterable[str]) -> None:
+    def __init__(self, name: str, texts: Iterable[str | EllipsisType]) -> None:
         listed = tuple(texts) if np.iterable(texts) and not isinstance(texts, str) else ()
+        if len(listed) > 1 and listed[-1] is ...:
+            listed = (*listed[:-1], OTHER)
         if not listed or not all(isinstance(text, str) and text.strip() for text in listed):
             raise InputError(
                 f'categories[{name!r}] must list the texts that {name} can have, such as ["F", "M"]. '
@@ -34,7 +40,8 @@ class Category:
             )
 
     def code(self, cell: str) -> int:
-        if (code := self._codes.get(cell.strip().casefold())) is None:
+        by_default = None if is_missing(cell) else self._codes.get(OTHER)
+        if (code := self._codes.get(cell.strip().casefold(), by_default)) is None:
             raise ValueError(f"is not one of the categories of {self.name}. {suggestion(cell, self.texts)}")
         return code
 
@@ -82,7 +89,7 @@ class _CategoryText(str):
 
 
 def as_categories(
-    given: Mapping[str, Iterable[str] | Category] | None, covariates: Sequence[str]
+    given: Mapping[str, Iterable[str | EllipsisType] | Category] | None, covariates: Sequence[str]
 ) -> dict[str, Category]:
     """The `categories` argument of `model`."""
     if given is None:

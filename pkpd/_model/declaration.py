@@ -64,6 +64,12 @@ class Declaration:
     """Whether a record's covariates hold over the interval before it or, with "forward", the one after."""
     tad_from: str = "dose"
     """Whether the dose clocks note a dose when it is given or, with "arrival", when its lag ends."""
+    occasions: str = "OCC"
+    """The column of records that numbers the occasions."""
+    output_cmt: Mapping[str, int] = field(default_factory=dict)
+    """The CMT by which records select an output, where that is not its place after the compartments."""
+    names: Mapping[str, str] = field(default_factory=dict)
+    """For a Python function, the model's name for each argument that has another."""
     mixture: str | None = None
     """The input that is a patient's class, from 1."""
     noise: tuple[str, ...] = ()

@@ -4,7 +4,7 @@ A listing says the same as the tape, but is never run. Each of its definitions r
 """
 
 import functools
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -50,6 +50,16 @@ class Listing:
     """By their labels in the specification."""
     comments: Mapping[str, str]
     """On the model's arguments, by name; and on the whole model, under the empty name."""
+
+
+@dataclass(frozen=True)
+class Traced:
+    """Stands for the listing of a model that is a Python function. Other processes do without that."""
+
+    function: Callable[..., object] | None = None
+
+    def __reduce__(self) -> tuple[type["Traced"], tuple[()]]:
+        return Traced, ()
 
 
 class Lister:

@@ -3,7 +3,7 @@
 import functools
 import inspect
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from types import MappingProxyType
+from types import EllipsisType, MappingProxyType
 from typing import TypedDict, Unpack, overload
 
 import cloudpickle
@@ -18,9 +18,10 @@ from pkpd._model.effects import EffectKey, Omega, OmegaLike
 from pkpd._model.endpoints import Expression
 from pkpd._model.equations import Branches, Equations, MoreLabels, labelled
 from pkpd._model.estimation import Estimation, Prior
+from pkpd._model.listing import Traced
 from pkpd._model.specification import Specification
 
-Categories = Mapping[str, Sequence[str]]
+Categories = Mapping[str, Sequence[str | EllipsisType]]
 ModelFunction = Callable[..., Equations]
 
 
@@ -32,6 +33,9 @@ class ModelOptions(TypedDict, total=False):
     categories: Categories | None
     carry: str
     tad_from: str
+    occasions: str
+    output_cmt: Mapping[str, int]
+    names: Mapping[str, str]
     mixture: str | None
     noise: Sequence[str]
     aliases: Mapping[str, str]
@@ -86,7 +90,8 @@ class Model:
         if function is not None:
             functools.update_wrapper(self, function, updated=())
             self._arguments = tuple(inspect.signature(function).parameters)
-            self._tape_inputs = tuple(map(declared.tape_input, self._arguments))
+            self._names = tuple(declared.names.get(key, key) for key in self._arguments)
+            self._tape_inputs = tuple(map(declared.tape_input, self._names))
         self.function = function
         self.name = self.__name__ = declared.name
         self.omega = declared.omega
@@ -156,7 +161,8 @@ class Model:
         def caller(function: ModelFunction, values: list[Expression]) -> list[Expression]:
             named = dict(zip(self._arguments, values, strict=True))
             for name, category in self.categories.items():
-                named[name] = category.branch(named[name])
+                key = self._arguments[self._names.index(name)]
+                named[key] = category.branch(named[key])
             return branches.values(labelled(function(**named), self.compartments, self.name))
 
         try:
@@ -165,9 +171,9 @@ class Model:
             latest = self._latest
             if latest is not None and latest.tape == tape and latest.results == results:
                 return latest
-            spec = Specification.of(self._declared, tape, results)
+            spec = Specification.of(self._declared, tape, results, Traced(own_function))
             if not compiler.is_verified(tape, own_function):
-                typical = [self.parameters.get(name, 1.0) for name in self._arguments]
+                typical = [self.parameters.get(name, 1.0) for name in self._names]
                 point = dict(zip(self._tape_inputs, typical, strict=True))
                 compiler.verify(tape, own_function, caller, point)
         except compiler.Untraceable as reason:
@@ -195,6 +201,9 @@ def _declaration(
     categories: Categories | None,
     carry: str = "backward",
     tad_from: str = "dose",
+    occasions: str = "OCC",
+    output_cmt: Mapping[str, int] | None = None,
+    names: Mapping[str, str] | None = None,
     mixture: str | None = None,
     noise: Sequence[str] = (),
     aliases: Mapping[str, str] | None = None,
@@ -202,7 +211,7 @@ def _declaration(
 ) -> Declaration:
     """What a function's arguments are, by the rules that `model` gives."""
     name = getattr(function, "__name__", "model")
-    arguments = inspect.signature(function).parameters
+    arguments = _by_model_name(inspect.signature(function).parameters, names, name)
     between = Omega.of({} if omega is None else omega)
     within = Omega.of({} if iov is None else iov, "iov")
     if not isinstance(mixture, str | None):
@@ -244,6 +253,9 @@ def _declaration(
         categories=as_categories(categories, covariates),
         carry=carry,
         tad_from=tad_from,
+        occasions=occasions,
+        output_cmt=dict(output_cmt or {}),
+        names=dict(names or {}),
         mixture=mixture,
         noise=drawn["noise"],
         aliases=dict(aliases or {}),
@@ -252,6 +264,20 @@ def _declaration(
     for keyword, keys in drawn.items():
         check_names(keys, arguments, f"argument of {name}, named in {keyword}:")
     return declared
+
+
+def _by_model_name(
+    arguments: Mapping[str, inspect.Parameter], names: Mapping[str, str] | None, model_name: str
+) -> Mapping[str, inspect.Parameter]:
+    if names is None:
+        return arguments
+    if not isinstance(names, Mapping) or not all(isinstance(name, str) for name in names.values()):
+        raise InputError('names must map arguments to their names in the model, such as {"lam": "lambda"}.')
+    check_names(names, arguments, f"argument of {model_name} in names:")
+    renamed = {names.get(key, key): argument for key, argument in arguments.items()}
+    if len(renamed) < len(arguments):
+        raise InputError(f"names gives two arguments of {model_name} one name.")
+    return renamed
 
 
 def _is_positional(argument: inspect.Parameter) -> bool:
@@ -282,9 +308,13 @@ def model(
         omega: Each random effect's variance by name, and covariances by pair of names.
         iov: The same, for random effects that vary between a patient's occasions.
         categories: For each covariate that is given as text, the texts that it can have. The function gets
-            one of them as a string.
+            one of them as a string. If the list ends in `...`, any other text is taken as "(other)".
         carry: The default of that keyword in `predict` and wherever else records are read.
         tad_from: With "arrival", `tad` and the like note a dose when its lag ends, as in rxode2.
+        occasions: The default column that numbers a patient's occasions.
+        output_cmt: The CMT by which records select an output. By default outputs follow the compartments.
+        names: The model's name for each argument whose own Python forbids, as in `{"eta_cl": "eta.cl"}`.
+            Everything but the function's own variables goes by these.
         mixture: The argument that is a patient's class, from 1. `Equations.shares` has their probabilities.
         noise: Arguments that are standard normal draws for each simulated observation, for an error's `draw`.
         aliases: Other names for parameters and random effects, as in `{"TVCL": "THETA1"}`.

@@ -21,7 +21,7 @@ from pkpd._model.declaration import Declaration, clocks_of
 from pkpd._model.effects import Omega, OmegaLike
 from pkpd._model.endpoints import ERROR_PARTS, OBSERVED, EndpointFamily, families_of, is_error_part
 from pkpd._model.equations import Label
-from pkpd._model.listing import Listing
+from pkpd._model.listing import Listing, Traced
 
 MODIFIERS = {
     "lag": engine.LAG,
@@ -49,13 +49,19 @@ class Specification(Declaration):
     """Its inputs are named as `tape_input` says."""
     results: tuple[Label, ...]
     """A label for each of the tape's results, in any order. Every compartment needs its "ddt"."""
-    listing: Listing | None = None
-    """The same formulas as the author of a model file wrote them."""
+    listing: Listing | Traced | None = None
+    """The same formulas as their author wrote them, in a model file or in Python."""
 
     @classmethod
-    def of(cls, declared: Declaration, tape: compiler.Trace, results: tuple[Label, ...]) -> "Specification":
+    def of(
+        cls,
+        declared: Declaration,
+        tape: compiler.Trace,
+        results: tuple[Label, ...],
+        listing: Listing | Traced | None = None,
+    ) -> "Specification":
         names = {part.name: getattr(declared, part.name) for part in fields(Declaration)}
-        return cls(**names, tape=tape, results=results)
+        return cls(**names, tape=tape, results=results, listing=listing)
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -68,6 +74,7 @@ class Specification(Declaration):
                 check_names([name], self.outputs, "output in error:")
             else:
                 check_names([part], (*_BY_NAME, *_OF_A_COMPARTMENT, *ERROR_PARTS), "kind of result")
+        check_names(self.output_cmt, self.outputs, "output in output_cmt:")
         if not self.outputs:
             raise InputError(f"{self.name} has no compartments, and so needs outputs.")
         for name in self.outputs:

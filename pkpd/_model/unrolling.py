@@ -34,6 +34,8 @@ def unrolled(spec: Specification, omega: Omega, iov: Omega, count: int) -> Speci
         categories=spec.categories,
         carry=spec.carry,
         tad_from=spec.tad_from,
+        occasions=spec.occasions,
+        output_cmt=spec.output_cmt,
         mixture=spec.mixture,
         noise=spec.noise,
     )

@@ -36,7 +36,7 @@ class Question:
     """With 0, the objective is evaluated at the model's values."""
     carry: str = "backward"
     individual: tuple[str, ...] = ()
-    occasions: str = "OCC"
+    occasions: str | None = None
     options: engine.Options = field(default_factory=engine.Options)
 
 

@@ -1,7 +1,7 @@
 """Which of a model's outputs each observation measures. Arrays are in the table's order."""
 
 import functools
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -24,6 +24,7 @@ class Endpoints:
     reads: Callable[[], Sequence[Collection[str]]]
     """Gives the compartments that each output uses, which takes a walk of the model."""
     covariates: Collection[str]
+    output_cmt: Mapping[str, int]
 
     @property
     def candidates(self) -> Sequence[int]:
@@ -107,8 +108,10 @@ class Endpoints:
         if (found := index_of(label, self.outputs)) is not None:
             return found
         count = len(self.compartments)
-        if isinstance(label, int) and count < label <= count + len(self.outputs):
-            return label - count - 1  # as rxode2 numbers them
+        numbers = {count + k: name for k, name in enumerate(self.outputs, 1) if name not in self.output_cmt}
+        numbers |= {number: name for name, number in self.output_cmt.items()}
+        if isinstance(label, int) and label in numbers:
+            return self.outputs.index(numbers[label])
         name = self.compartments[position(label, self.compartments, "compartment")]
         readers = [k for k, used in enumerate(reads) if name in used]
         readers = [k for k in readers if k in self.with_error] or readers

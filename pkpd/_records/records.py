@@ -253,7 +253,9 @@ class Records:
     def measured_outputs(self, spec: Specification) -> np.ndarray:
         """The output that each observation measures, from 0. Other rows have 0."""
         with_error = [k for k, name in enumerate(spec.outputs) if spec.error_parts(name)]
-        endpoints = Endpoints(spec.outputs, with_error, spec.compartments, spec.reads, spec.covariates)
+        endpoints = Endpoints(
+            spec.outputs, with_error, spec.compartments, spec.reads, spec.covariates, spec.output_cmt
+        )
         observed = self.evid == 0
         needed = self.measured if "DV" in self.clean.values else observed
         found = self._grouped(endpoints.measured_by(self.clean, self.clean.patients.ungrouped(needed)))

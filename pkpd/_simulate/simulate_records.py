@@ -32,7 +32,7 @@ def simulate_records(
     rng: draws.RngLike = None,
     outputs: str | Sequence[str] | None = None,
     carry: str | None = None,
-    occasions: str = "OCC",
+    occasions: str | None = None,
     replicates: int | None = None,
     uncertainty: UncertaintyLike = None,
     **options: Any,
@@ -44,7 +44,8 @@ def simulate_records(
         eta: Random effects to keep, as in `predict`. The others are drawn, conditional on these and on
             those of `individual`.
         rng: A seed or a generator. A patient's draws depend only on it, the ID and the replicate.
-        occasions: For a model with `iov`, the column that numbers each patient's occasions.
+        occasions: For a model with `iov`, the column that numbers each patient's occasions. By default
+            the model's, which is usually OCC.
         omega, replicates, uncertainty, **options: As in `simulate`.
     """
     settings = engine.Options.of(options, simulate_records)
@@ -72,7 +73,7 @@ def simulate_records(
     for name in from_columns:
         if (subjects[name] != np.tile(columns[name], copies)).any():
             raise InputError(f"{name} is set both in uncertainty and by individual.")
-    numbers = table.occasions(occasions, spec.name) if subjects.redrawn else None
+    numbers = table.occasions(occasions or spec.occasions, spec.name) if subjects.redrawn else None
     return RecordSimulation(spec, table, Reading(carry, from_columns, numbers), subjects, names, settings)
 
 

@@ -48,7 +48,9 @@ Seed = Annotated[int, typer.Option(min=0, help="The random seed.")]
 Omega = Annotated[
     list[str] | None, typer.Option(metavar="NAME=VALUE", help="A random effect's variance. May be repeated.")
 ]
-Occasions = Annotated[str, typer.Option(help="The column that numbers the occasions, for a model with iov.")]
+Occasions = Annotated[
+    str | None, typer.Option(help="The column that numbers the occasions, for a model with iov. Usually OCC.")
+]
 Log = Annotated[bool, typer.Option("--log", help="Plot on a logarithmic axis.")]
 
 

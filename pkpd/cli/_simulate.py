@@ -40,7 +40,7 @@ def simulate(
     uncertainty: Annotated[
         Path | None, typer.Option(help="A covariance matrix of parameters, drawn from once a replicate.")
     ] = None,
-    occasions: options.Occasions = "OCC",
+    occasions: options.Occasions = None,
     output: Annotated[
         list[str] | None, typer.Option(help="An output or compartment to report. By default, all outputs.")
     ] = None,
@@ -128,7 +128,7 @@ def vpc(
     x: Annotated[str, typer.Option(help="The column to bin by, or tad, the time after the dose.")] = "TIME",
     by: Annotated[str | None, typer.Option(help="A column whose groups are checked separately.")] = None,
     corrected: Annotated[bool, typer.Option("--corrected", help="Apply prediction correction.")] = False,
-    occasions: options.Occasions = "OCC",
+    occasions: options.Occasions = None,
     log: options.Log = False,
     carry: options.Carry = None,
     columns: options.Columns = None,

@@ -19,6 +19,16 @@ DK_INLINE mask has_outputs(const block *b, const vec *f) {
     return defined;
 }
 
+/* Those of `which` that lack an output which the model is not lenient about. */
+DK_FN lanes lacking_outputs(const block *b, lanes which) {
+    lanes lacking = 0;
+    ALL_PACKS(p, b, which) {
+        for (int j = 0; j < b->model->outputs; j++)
+            if (!b->model->lenient[j]) lacking |= those(p, ~vlt(p.slot[b->out + j], splat(INFINITY)));
+    }
+    return lacking;
+}
+
 /* Those of `which` whose next sample is within REACH. Their DK_SLOT_ELAPSED is set to it. */
 DK_INLINE lanes samples_due(const block *b, lanes which) {
     lanes due = 0;
@@ -40,6 +50,7 @@ DK_INLINE lanes store_samples(block *b, lanes which) {
         undefined |= those(p, ~has_outputs(b, p.slot));
         put(p, SAMPLE, p.slot[SAMPLE_AFTER]);
     }
+    if (undefined) undefined = lacking_outputs(b, undefined);
     if (undefined) fail(b, undefined, DK_OUTPUT_NAN, DK_SLOT_ELAPSED);
 
     EACH_LANE(rest, which) {

@@ -13,6 +13,9 @@ ALL_WHOLE_FROM = 2.0**52
 LARGEST_EXPONENT = 700
 """`exp` overflows just beyond, at 709.8."""
 
+HALLEY_STEPS = 3
+"""Each cubes the error. Two suffice for the value of a normal quantile, and the third is for its slopes."""
+
 # Each primitive operation, by the name of its ufunc.
 _SAME_NAME = "add exp expm1 log log1p log2 log10 floor sin cos tanh cbrt erf erfc gamma"
 _PRIMITIVES = {name: name for name in _SAME_NAME.split()} | {
@@ -79,6 +82,31 @@ def _expit(x: Value) -> Value:
     return one / (one + np.exp(np.minimum(-x, x.literal(LARGEST_EXPONENT))))
 
 
+def _arcsinh(x: Value) -> Value:
+    """For x from 0 up, where nothing cancels."""
+    one = x.literal(1)
+    return np.log1p(x + x * x / (one + np.sqrt(one + x * x)))
+
+
+def _ndtr(x: Value) -> Value:
+    return _erfc(x * x.literal(-math.sqrt(0.5))) * x.literal(0.5)
+
+
+def _ndtri(p: Value) -> Value:
+    """A rational guess within 3e-3 (Abramowitz and Stegun, 26.2.22), and Halley's steps from there."""
+    number = p.literal
+    is_upper = p > number(0.5)
+    tail = select(is_upper, number(1) - p, p)
+    root = np.sqrt(number(-2) * np.log(tail))
+    above = number(2.30753) + number(0.27061) * root
+    x = above / (number(1) + root * (number(0.99229) + number(0.04481) * root)) - root
+    for _ in range(HALLEY_STEPS):
+        newton = (_ndtr(x) - tail) * np.exp(x * x * number(0.5)) * number(math.sqrt(2 * math.pi))
+        x = x - newton / (number(1) + x * newton * number(0.5))
+    x = select(tail == number(0), number(-math.inf), x)
+    return select(is_upper, -x, x)
+
+
 _COMPOSED: dict[str, Callable[..., Value]] = {
     "positive": lambda x: x,
     "conjugate": lambda x: x,
@@ -112,11 +140,14 @@ _COMPOSED: dict[str, Callable[..., Value]] = {
     "rad2deg": np.degrees,
     "sinh": lambda x: (np.expm1(x) - np.expm1(-x)) * x.literal(0.5),
     "cosh": lambda x: (np.exp(x) + np.exp(-x)) * x.literal(0.5),
+    "arcsinh": lambda x: select(x < x.literal(0), -_arcsinh(-x), _arcsinh(x)),
+    "arccosh": lambda x: np.log(x + np.sqrt(x * x - x.literal(1))),
     "arctanh": lambda x: (np.log1p(x) - np.log1p(-x)) * x.literal(0.5),
     "logaddexp": lambda a, b: np.maximum(a, b) + np.log1p(np.exp(-abs(a - b))),
     "expit": _expit,
     "logit": lambda x: np.log(x / (x.literal(1) - x)),
-    "ndtr": lambda x: _erfc(x * x.literal(-math.sqrt(0.5))) * x.literal(0.5),
+    "ndtr": _ndtr,
+    "ndtri": _ndtri,
     # Steps and corners
     "ceil": lambda x: -np.floor(-x),
     "trunc": lambda x: np.floor(abs(x)) * np.sign(x),

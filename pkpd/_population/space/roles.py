@@ -34,9 +34,9 @@ def roles_of(model: ModelGraph) -> Roles:
     for j, node in enumerate(model.parameters):
         if j in model.used and _is_even(model, parts, node):
             even.add(j)
-        elif any(part in _NEVER_NEGATIVE for part in parts[node]):
-            never_negative.add(j)
-        elif any(user.op in _OF_POSITIVES for user in model.users[node]):
+        elif any(part in _NEVER_NEGATIVE for part in parts[node]) or any(
+            user.op in _OF_POSITIVES for user in model.users[node]
+        ):
             never_negative.add(j)
     with_parameters = model.dependents(model.parameters)
     additive = [j for j, node in enumerate(model.parameters) if _is_offset(model, with_parameters, node)]
