@@ -61,7 +61,7 @@ class Batch:
         self.frozen = frozen
         self.room = room
         self.original = np.arange(room) % job.patients
-        """(copy,): the job's patient whose schedule, samples and other numbers each has. It is not checked."""
+        """(copy,): the job's patient whose schedule, samples and other numbers each has. Unchecked."""
         self.inputs = np.empty((len(frozen.inputs), room))
         """(input, copy)."""
         for own, j in zip(self.inputs, frozen.inputs, strict=True):

@@ -20,7 +20,7 @@ class NativeEntry(NamedTuple):
     """About how many nanoseconds one part of a member takes, from which the count of threads is chosen."""
 
 
-class Preparation(ABC):
+class PreparedProblem(ABC):
     """A checked problem, as a function from a member's inputs to its values.
 
     It is plain data that pickles. What is compiled goes with its entries.

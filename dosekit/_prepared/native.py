@@ -4,7 +4,7 @@ import numpy as np
 
 from dosekit._engine.native import raise_if_given_up, thread_count
 from dosekit._native import ffi, lib
-from dosekit._prepared.contract import Preparation
+from dosekit._prepared.contract import PreparedProblem
 from dosekit._runtime import parallel
 from dosekit._runtime.progress import Progress
 
@@ -15,14 +15,14 @@ _BYTES = ffi.typeof("int8_t[]")
 class NativeCallable:
     """For the values alone, or for their derivatives too. Its address is valid for as long as it lives."""
 
-    def __init__(self, preparation: Preparation, derivatives: bool) -> None:
-        entry = self._entry = preparation.entry(derivatives)
-        self._parts = preparation.parts
-        self._workers = preparation.options.workers
+    def __init__(self, problem: PreparedProblem, derivatives: bool) -> None:
+        entry = self._entry = problem.entry(derivatives)
+        self._parts = problem.parts
+        self._workers = problem.options.workers
         self.c = ffi.new("dk_callable *")
         self.c.entry = ffi.cast("dk_entry", entry.function)
         self.c.context = ffi.cast("void *", entry.context)
-        self.c.parts = preparation.parts
+        self.c.parts = problem.parts
         self.address = int(ffi.cast("uintptr_t", self.c))
 
     def threads_for(self, members: int) -> int:

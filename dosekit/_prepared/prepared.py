@@ -3,7 +3,7 @@
 import numpy as np
 from numpy.typing import ArrayLike
 
-from dosekit._prepared.contract import Preparation
+from dosekit._prepared.contract import PreparedProblem
 from dosekit._prepared.native import NativeCallable
 from dosekit._runtime.lazy import cached_property
 
@@ -11,13 +11,13 @@ from dosekit._runtime.lazy import cached_property
 class Prepared:
     """A model that is traced, checked and compiled, as a function of some inputs."""
 
-    def __init__(self, preparation: Preparation) -> None:
-        self._preparation = preparation
-        self._values = NativeCallable(preparation, derivatives=False)
+    def __init__(self, problem: PreparedProblem) -> None:
+        self._problem = problem
+        self._values = NativeCallable(problem, derivatives=False)
 
     @cached_property
     def _derivatives(self) -> NativeCallable:
-        return NativeCallable(self._preparation, derivatives=True)
+        return NativeCallable(self._problem, derivatives=True)
 
     def __call__(self, x: ArrayLike) -> np.ndarray:
         return self._solve(x, False)[0]
@@ -26,14 +26,14 @@ class Prepared:
         return self._solve(x, True)
 
     def _solve(self, x: ArrayLike, derivatives: bool) -> tuple[np.ndarray, np.ndarray]:
-        preparation = self._preparation
+        problem = self._problem
         x = np.ascontiguousarray(x, float)
-        rows = x.reshape(-1, len(preparation.inputs))
-        y = np.empty(x.shape[:-1] + preparation.shape)
-        dy = np.empty((*y.shape, len(preparation.inputs) * derivatives))
+        rows = x.reshape(-1, len(problem.inputs))
+        y = np.empty(x.shape[:-1] + problem.shape)
+        dy = np.empty((*y.shape, len(problem.inputs) * derivatives))
         native = self._derivatives if derivatives else self._values
         status = native.solve(len(rows), rows, y, dy if derivatives else None)
-        if status.any() and preparation.options.on_error == "raise":
+        if status.any() and problem.options.on_error == "raise":
             member = int(status.any(axis=1).argmax())
-            preparation.explain(rows[member], derivatives, f"Member {member} of the batch")
+            problem.explain(rows[member], derivatives, f"Member {member} of the batch")
         return y, dy
