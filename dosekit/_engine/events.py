@@ -113,15 +113,9 @@ class Events:
         """`count` doses, of which the `chosen` are these and the others are left out."""
         return doses(np.zeros(count), 0, math.nan).replaced(chosen, self)
 
-    def followed_with(self, others: "Events", owners: np.ndarray, count: int) -> "Events":
-        """A schedule for each of `count` patients: theirs of these, and then the `others` that they own.
-
-        The `owners` rise.
-        """
-        own = self.take(self.followed_by(np.arange(count), None))
-        owners = np.concatenate([own._owners(), owners])
-        matrix = chain(own, others).matrix[owners.argsort(kind="stable")]
-        return Events(matrix, starts_of(np.bincount(owners, minlength=count)))
+    def divided(self, starts: np.ndarray) -> "Events":
+        """One schedule as several."""
+        return Events(self.matrix, starts)
 
     def among_fewer_samples(self, kept_before: np.ndarray) -> "Events":
         """The same when only some samples are kept. `kept_before` counts those ahead of each old one."""
@@ -305,6 +299,15 @@ def by_time(leading: Events, others: Events) -> Events:
 def stack(schedules: Sequence[Events]) -> Events:
     """Several schedules, from one each."""
     return Events(chain(*schedules).matrix, starts_of([len(schedule) for schedule in schedules]))
+
+
+def joined(parts: Sequence[Events], count: int) -> Events:
+    """`count` schedules, each with its events from every part in turn. A part has that many, or one for all."""
+    everyone = np.arange(count)
+    each = [part.take(part.followed_by(everyone, None)) for part in parts]
+    owners = np.concatenate([part._owners() for part in each])
+    matrix = chain(*each).matrix[owners.argsort(kind="stable")]
+    return Events(matrix, starts_of(np.bincount(owners, minlength=count)))
 
 
 def side_by_side(parts: Sequence[Events], *, sort: bool = False) -> Events:

@@ -6,6 +6,7 @@ from dataclasses import replace
 from typing import Any, Self
 
 import numpy as np
+import pandas as pd
 from numpy.typing import ArrayLike
 
 from dosekit import _engine as engine
@@ -13,14 +14,21 @@ from dosekit._engine import events
 from dosekit._runtime import checks
 from dosekit._stats import draws
 from dosekit.errors import InputError, check_names
-from pkpd._control.orders import Orders, Trains, own_doses, unit_dose
+from pkpd._control.books import Books
+from pkpd._control.doses import DoseList
+from pkpd._control.history import History
+from pkpd._control.last_step import LastStep
+from pkpd._control.orders import Orders, own_doses, unit_dose
+from pkpd._control.plans import Plan, due_before, just_after, just_before
+from pkpd._control.sample import BloodSample
 from pkpd._control.selection import Selection, WhereLike
-from pkpd._design.regimen import Compartment, open_ended
+from pkpd._design.regimen import Compartment, Regimen
 from pkpd._design.roster import SubjectsLike, read_roster
-from pkpd._design.schedules import regimen_doses
+from pkpd._design.schedules import Schedules, compartment_of, regimen_doses
 from pkpd._design.subjects import Subjects
 from pkpd._model.effects import OmegaLike
 from pkpd._model.model import ModelLike, specification_of
+from pkpd._model.specification import Quantity
 
 _SHAPE = ("rate", "duration", "ii", "addl", "ss")
 _NO_ORDERS = Orders()
@@ -36,6 +44,7 @@ class Cohort:
     Args:
         model, subjects, parameters, omega, rng, **options: As in `simulate`.
         auc: The outputs whose integrals are kept. By default, those that are linear in the compartments.
+        history: Whether to keep each dose, measurement and change of covariates, for `records`.
     """
 
     # Its arrays are replaced and never written to, so copies share them and users may keep them.
@@ -49,6 +58,7 @@ class Cohort:
         omega: OmegaLike | None = None,
         rng: draws.RngLike = None,
         auc: str | Sequence[str] | None = None,
+        history: bool = False,
         **options: Any,
     ) -> None:
         self._options = engine.Options.of(options, Cohort)
@@ -65,9 +75,15 @@ class Cohort:
             self._integrated = spec.linear_outputs
         else:
             self._integrated = spec.selected(auc) if len(auc) else ()
+        self._sampled: tuple[Quantity, ...] = self.outputs
+        """What each run reads. Parts of the residual errors join when they are first needed."""
+        self._samples_taken = np.zeros(len(self))
         self._request = engine.Request(spec.positions(self.outputs), areas=spec.positions(self._integrated))
         self._orders = _NO_ORDERS
-        self._trains: Trains | None = None
+        self._books = Books(
+            history=History(spec, self._subjects) if checks.flag(history, "history") else None
+        )
+        self._last_step: LastStep | None = None
         self._stale = False
         """Whether `set` has changed an input since the outputs were computed."""
         self._state, self._values, self.status = self._start(self._subjects)
@@ -94,11 +110,27 @@ class Cohort:
         if name not in self.outputs and name not in compartments:
             check_names([name], (*self.outputs, *compartments, *self._spec.inputs), "name")
             return self._subjects.shown(name).copy()
+        if name in self.outputs:
+            return self._read(name).copy()
         if self._orders.parts or self._stale:
             self._run(0.0)
-        if name in self.outputs:
-            return self._values[self.outputs.index(name)].copy()
         return self._state.states(len(compartments))[:, compartments.index(name)].copy()
+
+    def measure(self, output: str, *, where: WhereLike = None, below: str = "limit") -> np.ndarray:
+        """Take a sample now: the output with residual error, which is drawn anew for each sample.
+
+        `below` is as in `Simulation.observed`.
+        """
+        check_names([output], self.outputs, "output")
+        chosen = self._chosen(where)
+        sample = BloodSample(self._spec, self._subjects, chosen, self._samples_taken, self._read)
+        values = sample.observed(output, below=below)
+        if history := self._books.history:
+            owners = chosen.positions(len(self))
+            result = {"DV": sample.observed(output), "CENS": sample.censored(output)}
+            history.measure(owners, self._state.time[owners], self._subjects, output, **result)
+        self._samples_taken = chosen.written(self._samples_taken, self._samples_taken[chosen.which] + 1)
+        return values
 
     def auc(self, output: str, *, total: bool = False) -> np.ndarray:
         """The output's integral over the last `advance`, or with `total` since the start or a reset.
@@ -108,13 +140,32 @@ class Cohort:
         if output not in self._integrated:
             self._spec.positions([output])
             raise InputError(f"The AUC of {output} is not kept. Make the cohort with auc=[{output!r}].")
-        if self._trains is not None:
-            self._trains.check(self._state.time)
+        self._check_trains()
         return (self._total_auc if total else self._last_auc)[self._integrated.index(output)].copy()
+
+    def cmin(self, output: str) -> np.ndarray:
+        """The lowest value of an output or a compartment over the last `advance`, found on the solution.
+
+        A patient for whom no time passed in it, or who has been reset since, has the present value.
+        """
+        return self._extreme(output, "lowest")
+
+    def cmax(self, output: str) -> np.ndarray:
+        """The highest value, in the same way."""
+        return self._extreme(output, "highest")
+
+    def records(self) -> pd.DataFrame:
+        """What has happened to each patient since the start or a reset, as a table for `estimate`.
+
+        It has the doses given, the results of `measure` and the covariates, but no parameter or effect.
+        """
+        if self._books.history is None:
+            raise InputError("This cohort keeps no records. Make it with history=True.")
+        return self._books.history.records(self._state.time, self._subjects)
 
     def dose(
         self,
-        amt: ArrayLike,
+        amt: ArrayLike | Regimen,
         cmt: Compartment = 1,
         *,
         per: str | None = None,
@@ -123,8 +174,13 @@ class Cohort:
     ) -> Self:
         """Give a dose now. `per` and `shape` (`rate`, `duration`, `ii`, `addl`, `ss`) are as in `pkpd.doses`.
 
-        `amt` and each of `shape` may differ between patients.
+        `amt` and each of `shape` may differ between patients. In place of them all, `amt` may be a regimen,
+        whose times count from now.
         """
+        if isinstance(amt, Regimen):
+            if shape or per is not None or cmt != 1:
+                raise InputError("A regimen has its own cmt, per, rate and so on. Give them to pkpd.doses.")
+            return self._follow(amt, self._chosen(where))
         if not isinstance(cmt, str | int | np.integer):
             raise InputError("cmt must be one compartment's name or number. Dose each in turn, with where=.")
         if shape:
@@ -143,24 +199,38 @@ class Cohort:
             regimen = own_doses(np.broadcast_to(amounts, chosen.size), cmt, shape)
             given = regimen_doses(self._spec, regimen)
             orders = self._orders.with_part(given.events.only_for(chosen.which, len(self)).at(events.NOW))
-        request = self._request
-        if given.infused and given.infused[0] not in request.infused:
-            request = request._replace(infused=tuple(sorted({*request.infused, *given.infused})))
+        request = self._ready_for(given)
         # A plain dose cannot fail or depend on a covariate, so it can wait for the next run.
-        if self._spec.system.layout.modifiers or "ss" in shape:
-            self._run(0.0, orders, request)
-        else:
+        if not (self._spec.system.layout.modifiers or "ss" in shape or self._books):
             self._orders = orders
             self._request = request
-        if self._trains is not None or (regimen is not None and open_ended(regimen).any()):
-            trains = self._trains or Trains.none(len(self))
-            self._trains = trains.after_doses(chosen, self._state.time, regimen)
+            return self
+        self._run(0.0, orders, request, chosen)
+        if self._books or "ss" in shape:
+            regimen = regimen or own_doses(np.broadcast_to(amounts, chosen.size), cmt, shape)
+            listed = DoseList.of(self._spec, regimen)._replace(time=self._state.time[chosen.which])
+            self._books.dosed(chosen.positions(len(self)), listed, self._subjects)
+        return self
+
+    def cancel(self, cmt: Compartment | None = None, *, where: WhereLike = None) -> Self:
+        """Drop the doses that are yet to be given, into one compartment or into any.
+
+        Those are additional doses and the rest of regimens, with any that is due now. A dose that has been
+        given still arrives, after its lag or by its infusion.
+        """
+        chosen = self._chosen(where)
+        state = None if cmt is None else compartment_of(self._spec, cmt)
+        self._orders = self._orders.with_amounts(events.cancellation(state), np.zeros(()), chosen, len(self))
+        if self._books:
+            self._run(0.0)
+            self._books.cancelled(chosen, state, len(self))
         return self
 
     def advance(self, interval: ArrayLike) -> Self:
         """Let time pass: the same interval for all, or one for each patient, which may be 0."""
         intervals = self._everyone.fitted(checks.floats(interval, "interval", minimum=0), "interval")
-        self._last_auc = self._run(intervals)
+        job, self._last_auc = self._run(intervals)
+        self._last_step = LastStep(job)
         self._total_auc = self._total_auc + self._last_auc
         return self
 
@@ -174,14 +244,26 @@ class Cohort:
         columns: dict[str, np.ndarray] = {}
         for source in (values, named):
             columns.update(read_roster(spec, source, spec.compartments).columns)
+        amounts = {
+            state: chosen.fitted(columns.pop(name), name)
+            for state, name in enumerate(spec.compartments)
+            if name in columns
+        }
+        subjects = _changed(self._subjects, chosen, columns)
         orders = self._orders
-        for state, name in enumerate(spec.compartments):
-            if name in columns:
-                amounts = chosen.fitted(columns.pop(name), name)
-                orders = orders.with_amounts(
-                    events.amounts(events.NOW, state, 1.0), amounts, chosen, len(self)
-                )
-        self._subjects = _changed(self._subjects, chosen, columns)
+        for state, amount in amounts.items():
+            orders = orders.with_amounts(events.amounts(events.NOW, state, 1.0), amount, chosen, len(self))
+        if amounts and self._books:
+            self._run(0.0, orders, None, chosen)
+            orders = _NO_ORDERS
+        if history := self._books.history:
+            owners = chosen.positions(len(self))
+            now = self._state.time[owners]
+            for state, amount in amounts.items():
+                emptied = (amount == 0) & (state not in self._request.infused)
+                history.set_amount(owners, now, self._subjects, state, emptied)
+            history.change(owners, now, self._subjects, subjects)
+        self._subjects = subjects
         self._orders = orders
         self._stale = True
         return self
@@ -194,7 +276,7 @@ class Cohort:
         chosen = self._chosen(where)
         if not chosen.size:
             return self
-        index = np.arange(len(self))[chosen.which]
+        index = chosen.positions(len(self))
         original = _changed(self._original, chosen, read_roster(self._spec, subjects).columns)
         newcomers = original.take(index)
         state, values, status = self._start(newcomers)
@@ -208,16 +290,17 @@ class Cohort:
         self.status = chosen.written(self.status, status)
         self._last_auc = chosen.written(self._last_auc, 0)
         self._total_auc = chosen.written(self._total_auc, 0)
-        if self._trains is not None:
-            self._trains = Trains(self._trains.given, chosen.written(self._trains.due, np.inf))
+        self._last_step = self._last_step and self._last_step.without(chosen)
+        self._books.restarted(chosen, self._subjects)
         return self
 
     def copy(self, where: WhereLike = None) -> Self:
         """An independent cohort of all the patients or some. Indices may repeat, to try several futures."""
         other = copy.copy(self)
+        index = Selection.of(where, len(self), repeats=True).positions(len(self))
+        other._books = self._books.take(index)
         if where is None:
             return other
-        index = np.arange(len(self))[Selection.of(where, len(self), repeats=True).which]
         if not len(index):
             raise InputError("where chooses no patient, and a cohort needs at least one.")
         other._subjects = self._subjects.take(index)
@@ -228,14 +311,48 @@ class Cohort:
         other._state = self._state.take(index)
         other._values = self._values[:, index]
         other.status = self.status[index]
+        other._samples_taken = self._samples_taken[index]
         other._last_auc = self._last_auc[:, index]
         other._total_auc = self._total_auc[:, index]
-        if self._trains is not None:
-            other._trains = Trains(self._trains.given[index], self._trains.due[index])
+        other._last_step = self._last_step and self._last_step.take(index)
         return other
 
     def _chosen(self, where: WhereLike) -> Selection:
         return self._everyone if where is None else Selection.of(where, len(self))
+
+    def _read(self, quantity: Quantity) -> np.ndarray:
+        if quantity not in self._sampled:
+            sampled = (*self._sampled, quantity)
+            self._run(0.0, None, self._request._replace(outputs=self._spec.positions(sampled)))
+            self._sampled = sampled
+        elif self._orders.parts or self._stale:
+            self._run(0.0)
+        return self._values[self._sampled.index(quantity)]
+
+    def _check_trains(self) -> None:
+        if self._books.trains is not None:
+            self._books.trains.check(self._state.time)
+
+    def _extreme(self, output: str, measure: str) -> np.ndarray:
+        self._spec.positions([output])
+        self._check_trains()
+        if self._last_step is None:
+            return self[output]
+        self._last_step = self._last_step.knowing(self._spec, output, self._options)
+        return self._last_step.measure(output, measure, self[output])
+
+    def _follow(self, regimen: Regimen, chosen: Selection) -> Self:
+        if len(regimen):
+            plan = Plan.of(self._spec, regimen, chosen, self._state.time)
+            self._run(0.0, None, self._ready_for(plan.schedule), chosen, plan)
+        return self
+
+    def _ready_for(self, given: Schedules) -> engine.Request:
+        """The request, for a compiled model that can take these doses too."""
+        request = self._request
+        if set(given.infused) <= set(request.infused):
+            return request
+        return request._replace(infused=tuple(sorted({*request.infused, *given.infused})))
 
     def _start(self, subjects: Subjects) -> tuple[engine.Suspended, np.ndarray, np.ndarray]:
         """Patients at time 0: their state, their outputs and their status."""
@@ -251,26 +368,47 @@ class Cohort:
         )
         result = engine.run(self._spec.system, job, self._options)
         assert result.suspended is not None
-        return result.suspended, result.values[: len(self.outputs), :, 0], result.status
+        return result.suspended, result.values[: len(self._sampled), :, 0], result.status
 
     def _run(
         self,
         interval: float | np.ndarray,
         orders: Orders | None = None,
         request: engine.Request | None = None,
-    ) -> np.ndarray:
-        """Carry out the orders and advance. Returns the integrals.
+        dosed: Selection | None = None,
+        plan: Plan | None = None,
+    ) -> tuple[engine.Job, np.ndarray]:
+        """Carry out the orders and advance. Returns the job and the integrals. If it fails, nothing changes.
 
-        By default the orders and the request are the cohort's own. If the run fails, nothing changes.
+        By default the orders and the request are the cohort's own. The `dosed` patients first get the doses
+        of their plans that are due now, those of a new `plan` included.
         """
         parts, scales = orders or self._orders
         request = request or self._request
         subjects = self._subjects
+        schedules = events.side_by_side(parts)
+        clocks = self._state.time
+        ends = clocks + interval
+
+        plans = self._books.plans if plan is None else (*self._books.plans, plan)
+        due = None
+        if plans:
+            limits = just_before(ends)
+            if dosed is not None:
+                limits[dosed.which] = just_after(ends[dosed.which])
+            plans, due = due_before(plans, limits, subjects)
+        if due is not None:
+            due = due.within(clocks, ends)
+            planned = due.schedules(due.doses.time if dosed is None else events.NOW, len(self))
+            # Orders wait only in a cohort without plans, so any that a new plan finds were given before it.
+            in_order = [planned, schedules] if plan is None else [schedules, planned]
+            schedules = events.joined(in_order, len(self))
+
         job = engine.Job(
             subjects.count,
             subjects.shared,
-            events.side_by_side(parts),
-            self._state.time + interval,
+            schedules,
+            ends,
             request,
             varying=subjects.varying,
             scales=np.array(scales) if scales else None,
@@ -281,14 +419,17 @@ class Cohort:
         )
         result = engine.run(self._spec.system, job, self._options)
         assert result.suspended is not None
+        if plan is not None or self._books:
+            self._books.ran(plans, due, result.suspended.time, subjects)
         if np.count_nonzero(result.status):
             self.status = np.where(self.status, self.status, result.status)
         self._state = result.suspended
-        self._values = result.values[: len(self.outputs)]
+        sampled = len(result.values) - len(self._integrated)
+        self._values = result.values[:sampled]
         self._request = request
         self._orders = _NO_ORDERS
         self._stale = False
-        return result.values[len(self.outputs) :]
+        return job, result.values[sampled:]
 
 
 def _is_one_kind(shape: Mapping[str, object]) -> bool:

@@ -1,7 +1,7 @@
 """What a cohort has been told to do now, and the engine has yet to carry out."""
 
 import functools
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import NamedTuple
 
 import numpy as np
@@ -10,8 +10,9 @@ from numpy.typing import ArrayLike
 from dosekit._engine import TIE, events
 from dosekit._engine.events import Events
 from dosekit.errors import InputError
+from pkpd._control.doses import DoseList
 from pkpd._control.selection import Selection
-from pkpd._design.regimen import Compartment, Regimen, doses, open_ended, switches_off
+from pkpd._design.regimen import Compartment, Regimen, doses, switches_off
 from pkpd._design.schedules import Schedules, regimen_doses
 from pkpd._model.specification import Specification
 
@@ -50,9 +51,13 @@ def unit_dose(spec: Specification, cmt: Compartment, *shape: tuple[str, float]) 
 
 def own_doses(amounts: np.ndarray, cmt: Compartment, shape: Mapping[str, ArrayLike]) -> Regimen:
     """A dose for each of some patients, checked. Its time is only the patient's position among them."""
-    if switches_off(cmt):
-        raise InputError("cmt cannot be negative in a cohort. To empty a compartment, set it to 0.")
+    refuse_switches([cmt])
     return doses(np.arange(len(amounts)), amounts, cmt, per=None, **shape)
+
+
+def refuse_switches(compartments: Iterable[Compartment]) -> None:
+    if any(map(switches_off, compartments)):
+        raise InputError("cmt cannot be negative in a cohort. To empty a compartment, set it to 0.")
 
 
 class Trains(NamedTuple):
@@ -66,19 +71,22 @@ class Trains(NamedTuple):
     def none(cls, count: int) -> "Trains":
         return cls(np.zeros(count), np.full(count, np.inf))
 
-    def after_doses(self, chosen: Selection, clocks: np.ndarray, regimen: Regimen | None) -> "Trains":
-        """Once the `chosen` have had a plain dose, or those of `own_doses`."""
-        now = clocks[chosen.which]
-        given = self.given[chosen.which]
-        due = self.due[chosen.which]
-        ss = 0 if regimen is None else regimen.ss
-        takes_over = (ss == 0) & (now > given) & (now <= due * (1 + TIE))
-        due = np.where(takes_over | (ss == 1), np.inf, due)
-        if regimen is not None:
-            begins = open_ended(regimen)
-            given = np.where(begins, now, given)
-            due = np.where(begins, np.minimum(due, now + regimen.ii), due)
-        return Trains(chosen.written(self.given, given), chosen.written(self.due, due))
+    def after_doses(self, owners: np.ndarray, doses: DoseList) -> "Trains":
+        """Once some patients have had one dose each."""
+        given = self.given.copy()
+        due = self.due.copy()
+        in_time = (doses.time > given[owners]) & (doses.time <= due[owners] * (1 + TIE))
+        takes_over = (doses.ss == 0) & in_time
+        due[owners[takes_over | (doses.ss == 1)]] = np.inf
+        begun = doses.take(doses.open_ended)
+        beginners = owners[doses.open_ended]
+        given[beginners] = begun.time
+        due[beginners] = np.minimum(due[beginners], begun.time + begun.ii)
+        return Trains(given, due)
+
+    def without(self, chosen: Selection) -> "Trains":
+        """No dose is expected any more for the `chosen`."""
+        return Trains(self.given, chosen.written(self.due, np.inf))
 
     def check(self, clocks: np.ndarray) -> None:
         """Refuse an exposure from which a dose may be missing. `pkpd._design.lapses` says why."""

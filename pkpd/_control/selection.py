@@ -37,6 +37,10 @@ class Selection(NamedTuple):
                 raise InputError("where names a patient twice.")
         return cls(index, len(index))
 
+    def positions(self, count: int) -> np.ndarray:
+        """Among `count` patients."""
+        return np.arange(count)[self.which]
+
     def fitted(self, value: np.ndarray, name: str) -> np.ndarray:
         """An argument, if it has one value for all these patients or one for each."""
         if value.ndim and value.shape != (self.size,):
