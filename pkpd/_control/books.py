@@ -7,7 +7,7 @@ import numpy as np
 from pkpd._control.doses import DoseList
 from pkpd._control.history import History
 from pkpd._control.orders import Trains
-from pkpd._control.plans import Due, Plan, just_before
+from pkpd._control.plans import Due, Prescription, just_before
 from pkpd._control.selection import Selection
 from pkpd._design.subjects import Subjects
 
@@ -16,7 +16,7 @@ from pkpd._design.subjects import Subjects
 class Books:
     """Each entry is made once the engine has carried out what it tells of."""
 
-    plans: tuple[Plan, ...] = ()
+    plans: tuple[Prescription, ...] = ()
     trains: Trains | None = None
     history: History | None = None
 
@@ -38,7 +38,9 @@ class Books:
         if self.history is not None:
             self.history.dose(owners, doses, subjects)
 
-    def ran(self, plans: tuple[Plan, ...], due: Due | None, clocks: np.ndarray, subjects: Subjects) -> None:
+    def ran(
+        self, plans: tuple[Prescription, ...], due: Due | None, clocks: np.ndarray, subjects: Subjects
+    ) -> None:
         """The patients have come to their `clocks` by way of the `due` doses, which leaves the `plans`."""
         self.plans = plans
         if due is not None and (self.trains is not None or self.history or due.doses.open_ended.any()):

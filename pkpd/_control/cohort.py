@@ -19,7 +19,7 @@ from pkpd._control.doses import DoseList
 from pkpd._control.history import History
 from pkpd._control.last_step import LastStep
 from pkpd._control.orders import Orders, own_doses, unit_dose
-from pkpd._control.plans import Plan, due_before, just_after, just_before
+from pkpd._control.plans import Prescription, due_before, just_after, just_before
 from pkpd._control.sample import BloodSample
 from pkpd._control.selection import Selection, WhereLike
 from pkpd._design.regimen import Compartment, Regimen
@@ -343,7 +343,7 @@ class Cohort:
 
     def _follow(self, regimen: Regimen, chosen: Selection) -> Self:
         if len(regimen):
-            plan = Plan.of(self._spec, regimen, chosen, self._state.time)
+            plan = Prescription.of(self._spec, regimen, chosen, self._state.time)
             self._run(0.0, None, self._ready_for(plan.schedule), chosen, plan)
         return self
 
@@ -376,7 +376,7 @@ class Cohort:
         orders: Orders | None = None,
         request: engine.Request | None = None,
         dosed: Selection | None = None,
-        plan: Plan | None = None,
+        plan: Prescription | None = None,
     ) -> tuple[engine.Job, np.ndarray]:
         """Carry out the orders and advance. Returns the job and the integrals. If it fails, nothing changes.
 

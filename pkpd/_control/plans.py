@@ -18,7 +18,7 @@ from pkpd._design.subjects import Subjects
 from pkpd._model.specification import Specification
 
 
-class Plan(NamedTuple):
+class Prescription(NamedTuple):
     """One regimen, and how far each patient has come in it."""
 
     doses: DoseList
@@ -36,7 +36,9 @@ class Plan(NamedTuple):
     """(patient, compartment)."""
 
     @classmethod
-    def of(cls, spec: Specification, regimen: Regimen, chosen: Selection, clocks: np.ndarray) -> "Plan":
+    def of(
+        cls, spec: Specification, regimen: Regimen, chosen: Selection, clocks: np.ndarray
+    ) -> "Prescription":
         """For the `chosen`, from now on."""
         refuse_switches(set(regimen.cmt))
         if regimen.time[0] < 0:
@@ -58,13 +60,13 @@ class Plan(NamedTuple):
     def is_over(self) -> bool:
         return bool((self.position == len(self.factor)).all())
 
-    def take(self, index: np.ndarray) -> "Plan":
+    def take(self, index: np.ndarray) -> "Prescription":
         """For some of the patients."""
         return self._replace(
             origin=self.origin[index], position=self.position[index], cancelled=self.cancelled[index]
         )
 
-    def without(self, chosen: Selection, state: int | None = None) -> "Plan":
+    def without(self, chosen: Selection, state: int | None = None) -> "Prescription":
         """The `chosen` get no more of its doses into a compartment, or into any."""
         if state is None:
             return self._replace(position=chosen.written(self.position, len(self.factor)))
@@ -72,7 +74,7 @@ class Plan(NamedTuple):
         cancelled[chosen.which, state] = True
         return self._replace(cancelled=cancelled)
 
-    def before(self, limits: np.ndarray, subjects: Subjects) -> tuple["Plan", "Due"]:
+    def before(self, limits: np.ndarray, subjects: Subjects) -> tuple["Prescription", "Due"]:
         """What is left of the plan, and its doses that are due before each patient's limit."""
         stop = np.maximum(self.doses.time.searchsorted(limits - self.origin), self.position)
         counts = stop - self.position
@@ -114,8 +116,8 @@ class Due(NamedTuple):
 
 
 def due_before(
-    plans: Sequence[Plan], limits: np.ndarray, subjects: Subjects
-) -> tuple[tuple[Plan, ...], Due | None]:
+    plans: Sequence[Prescription], limits: np.ndarray, subjects: Subjects
+) -> tuple[tuple[Prescription, ...], Due | None]:
     """The plans that go on, and the doses of all of them that are due before each patient's limit."""
     rests, dues = zip(*(plan.before(limits, subjects) for plan in plans), strict=True)
     going_on = tuple(plan for plan in rests if not plan.is_over)
