@@ -40,6 +40,8 @@ class Recipe:
     """Each effect that varies by occasion, and its first place in NONMEM's omega."""
     method: str = "focei"
     bounds: dict = field(default_factory=dict)
+    declared: dict = field(default_factory=dict)
+    """Further keywords of `pkpd.model`."""
     results: dict | None = None
     """In place of results.json, where NONMEM made no run."""
 
@@ -168,6 +170,34 @@ RECIPES = {
         sigmas="SD",
         method="saem",
     ),
+    "mixture": Recipe(
+        equations.two_classes,
+        "LV1 LK1 LV2 LK2 SHARE",
+        "eta_v1 eta_k1 eta_v2 eta_k2",
+        _table("ID TIME DV AMT EVID", lambda t: t.assign(DV=t["CONC=DV"], AMT=t["DOSE=AMT"]), skiprows=1),
+        sigmas="SD",
+        bounds={"SHARE": (0.00001, 0.99999)},
+        declared={"mixture": "CLASS"},
+    ),
+    "pheno_nwpri": Recipe(
+        equations.pheno_plain,
+        "CL V",
+        "eta_cl eta_v",
+        _PHENO,
+        sigmas="SD",
+        method="fo",
+        bounds={"CL": POSITIVE, "V": POSITIVE},
+        declared={
+            "blocks": [["eta_cl", "eta_v"]],
+            "priors": [
+                pkpd.NormalPrior({"CL": 0.005, "V": 1.3}, {"CL": 1.55838e-7, "V": 0.00638429}),
+                pkpd.WishartPrior({"eta_cl": 0.247074, "eta_v": 0.141581}, df=2),
+            ],
+        },
+    ),
+    "weibull_tte": Recipe(
+        equations.weibull, "LSCALE LSHAPE", "eta_shape", _table("ID TIME DV EVID"), method="laplace"
+    ),
 }
 
 
@@ -228,7 +258,7 @@ class ReferenceFit:
         function.__kwdefaults__ = {name: values[name] for name in f"{recipe.thetas} {recipe.sigmas}".split()}
         iov = {name: values[name] for name in recipe.kappas}
         omega = {key: x for key, x in values.items() if key not in function.__kwdefaults__ and key not in iov}
-        return pkpd.model(function, omega=omega, iov=iov)
+        return pkpd.model(function, omega=omega, iov=iov, **recipe.declared)
 
     def _values(self, estimates):
         named = dict(zip(self.recipe.thetas.split(), estimates["theta"], strict=True))

@@ -157,3 +157,24 @@ def target_mediated(
         error={"cp": pkpd.Error(proportional_sd=DRUG_SD), "receptor": pkpd.Error(proportional_sd=TARGET_SD)},
         initial={"target": synthesis / degraded},
     )
+
+
+def two_classes(central, *, LV1, LK1, LV2, LK2, SHARE, SD, CLASS, eta_v1, eta_k1, eta_v2, eta_k2):
+    v = np.where(CLASS == 1, np.exp(LV1 + eta_v1), np.exp(LV2 + eta_v2))
+    k = np.where(CLASS == 1, np.exp(LK1 + eta_k1), np.exp(LK2 + eta_k2))
+    return pkpd.Equations(
+        ddt={"central": -k * central},
+        outputs={"cp": central / v},
+        error={"cp": pkpd.Error(proportional_sd=SD)},
+        shares=[SHARE, 1 - SHARE],
+    )
+
+
+def weibull(*, LSCALE, LSHAPE, t, DV, eta_shape):
+    shape = np.exp(LSHAPE + eta_shape)
+    cumulative = (t / np.exp(LSCALE)) ** shape
+    log_hazard = np.log(shape * cumulative / t)
+    return pkpd.Equations(
+        outputs={"survival": np.exp(-cumulative)},
+        error={"survival": pkpd.Likelihood(log=DV * log_hazard - cumulative)},
+    )
