@@ -11,8 +11,10 @@ from typing import Self
 import numpy as np
 from numpy.typing import ArrayLike
 
+from dosekit._native import lib
 from dosekit._runtime import checks
-from dosekit._runtime.jit import jit
+from dosekit._runtime.parallel import VECTOR_WIDTH
+from dosekit._runtime.pointers import c_array, c_table
 from dosekit.errors import InputError
 
 __all__ = ["RunningSummary"]
@@ -21,18 +23,14 @@ ACCURACY = 0.002
 MAX_BINS = 2**25
 """The most bins in one summary, over all its columns: 256 MB."""
 
-_OCTAVES = 4096 + 80
-"""Room for every sign and exponent of a double. A power of two would put all columns in one cache set."""
+_OCTAVES = lib.DK_OCTAVES
 _BLOCK = 128
 """How many columns are counted at a time."""
 _SIGN = np.uint64(1 << 63)
-_FRACTION_BITS = 52
+_FRACTION_BITS = lib.DK_FRACTION_BITS
 """A double's lowest bits. Those above them, its sign and exponent, number its octave."""
 _FINEST = 1e-5
 """The least `accuracy`. One octave then has 65,536 bins."""
-_MOMENTS = 5
-_SIZE, _MEAN, _SQUARES, _LOW, _HIGH = range(_MOMENTS)
-"""The rows of an array of moments. Squares are those of the differences from the mean, summed."""
 
 
 class RunningSummary:
@@ -63,17 +61,18 @@ class RunningSummary:
         in_use = 0
         for first in range(0, rows.shape[1], _BLOCK):
             block = np.ascontiguousarray(rows[:, first : first + _BLOCK])
-            bits = block.view(np.uint64)
             seen = np.zeros(block.shape[1] * _OCTAVES, bool)
-            moments = np.zeros((_MOMENTS, block.shape[1]))
-            _survey(block, bits, seen, moments)
+            moments = np.zeros((lib.DK_MOMENTS, block.shape[1]))
+            lib.dk_summary_survey(c_table(block), c_array(seen), c_array(moments), VECTOR_WIDTH)
             octaves = np.flatnonzero(seen)
             in_use += len(octaves)
             self._check_size(in_use)
             bins = np.zeros((len(octaves), 1 << self._bits), np.int64)
             starts = np.empty(len(seen), np.int32)  # each octave's first bin
             starts[octaves] = np.arange(len(octaves)) * bins.shape[1]
-            _tally(block, bits, starts, self._bits, bins.reshape(-1), moments)
+            lib.dk_summary_tally(
+                c_table(block), c_array(starts), self._bits, c_array(bins), c_array(moments), VECTOR_WIDTH
+            )
             yield octaves + first * _OCTAVES, bins, moments
 
     def _check_size(self, octaves: int) -> None:
@@ -164,71 +163,11 @@ class RunningSummary:
 
 
 def _bin_middles(leading: np.ndarray, kept: int) -> np.ndarray:
-    """The value that stands for all whose `_key` starts with these bits, `kept` of them from the fraction."""
+    """The value that stands for all whose sorting key starts with these bits, `kept` from the fraction."""
     width = np.uint64(1 << (_FRACTION_BITS - kept))  # how many doubles share a bin
     key = leading.astype(np.uint64) * width
-    bits = np.where(key >= _SIGN, key ^ _SIGN, ~key)  # undoes `_key`
+    bits = np.where(key >= _SIGN, key ^ _SIGN, ~key)  # undoes `sorting_key` of csrc/statistics/summary.h
     nearest_zero = bits - bits % width
     edge = nearest_zero.view(float)
     middle = (nearest_zero + width // np.uint64(2)).view(float)
     return np.where((edge == 0) | np.isinf(edge), edge, middle)
-
-
-@jit
-def _key(bits: np.uint64) -> np.uint64:
-    """A double's bits, changed so that they sort as the number does."""
-    return ~bits if bits & _SIGN else bits | _SIGN
-
-
-@jit
-def _octave(column: int, key: np.uint64) -> np.uint64:
-    """Its place among those of all columns. An unsigned index spares Numba the test for a negative one."""
-    return np.uint64(column * _OCTAVES) + (key >> np.uint64(_FRACTION_BITS))
-
-
-@jit
-def _survey(values: np.ndarray, bits: np.ndarray, seen: np.ndarray, moments: np.ndarray) -> None:
-    """Mark the octaves in use, and fill in the moments but for the squares.
-
-    `x == x` is false for NaN. The first inner loop has no branches, so it compiles to vector instructions.
-    """
-    columns = values.shape[1]
-    size = np.zeros(columns)
-    total = np.zeros(columns)
-    low = np.full(columns, np.inf)
-    high = np.full(columns, -np.inf)
-    for i in range(len(values)):
-        for j in range(columns):
-            x = values[i, j]
-            size[j] += 1.0 if x == x else 0.0
-            total[j] += x if x == x else 0.0
-            low[j] = x if x < low[j] else low[j]
-            high[j] = x if x > high[j] else high[j]
-        for j in range(columns):
-            if values[i, j] == values[i, j]:
-                seen[_octave(j, _key(bits[i, j]))] = True
-    for j in range(columns):
-        moments[_SIZE, j] = size[j]
-        moments[_MEAN, j] = total[j] / max(size[j], 1.0)
-        moments[_LOW, j] = low[j]
-        moments[_HIGH, j] = high[j]
-
-
-@jit
-def _tally(
-    values: np.ndarray, bits: np.ndarray, starts: np.ndarray, kept: int, bins: np.ndarray, moments: np.ndarray
-) -> None:
-    """Count each value in its bin, chosen by the `kept` leading bits of its fraction, and sum the squares."""
-    mean = moments[_MEAN]
-    squares = moments[_SQUARES]
-    dropped = np.uint64(_FRACTION_BITS - kept)
-    last_bin = np.uint64((1 << kept) - 1)
-    for i in range(len(values)):
-        for j in range(len(mean)):
-            x = values[i, j]
-            if x == x:
-                key = _key(bits[i, j])
-                start = starts[_octave(j, key)]
-                position = (key >> dropped) & last_bin
-                bins[np.uint64(start) + position] += 1
-                squares[j] += (x - mean[j]) ** 2

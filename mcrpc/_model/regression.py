@@ -1,12 +1,12 @@
 """The regressions that no library has a fast form of: penalty paths, calibration and Cox."""
 
-import numba
 import numpy as np
 from scipy.optimize import minimize
 from scipy.special import expit, logit
 
-from dosekit._runtime.jit import jit
-from dosekit._runtime.parallel import stopping
+from dosekit._native import ffi, lib
+from dosekit._runtime.parallel import VECTOR_WIDTH, stopping
+from dosekit._runtime.pointers import c_array
 
 _TOLERANCE = 1e-6
 """On the fall in mean loss that one coefficient's move can still bring. Held-out losses differ by 1e-4."""
@@ -43,9 +43,6 @@ _COX_TOLERANCE = 1e-11
 _LEAST_LOG_HAZARD = -300
 """Against the greatest. It keeps a risk set's sum above 0."""
 
-# A sum is vectorised only if its terms may be reordered. These helpers are cached as part of their caller.
-_summing = numba.njit(fastmath={"reassoc", "contract"})
-
 
 def log_loss(y: np.ndarray, score: np.ndarray) -> float:
     """The mean logistic loss of log-odds `score`, for `y` from 0 to 1."""
@@ -67,110 +64,36 @@ class PenalisedLogistic:
         self.intercept = float(logit(smoothed_rate))
         self.coef = np.zeros(len(z))
         self.score = np.full(len(y), self.intercept)
+        self._curvature, self._residual = np.empty((2, len(y)), np.float32)
+        self._scratch = np.empty((2, len(z)))
+        fields = {
+            "terms": len(z),
+            "rows": len(y),
+            "sweeps": _SWEEPS,
+            "z": c_array(z),
+            "curvature": c_array(self._curvature),
+            "residual": c_array(self._residual),
+            "coef": c_array(self.coef),
+            "score": c_array(self.score),
+            "scratch": c_array(self._scratch),
+        }
+        self._problem = ffi.new("dk_descent *", fields)
 
     def solve(self, lasso: float, ridge: float, tolerance: float = _TOLERANCE) -> None:
+        problem = self._problem
+        problem.lasso = lasso
+        problem.ridge = ridge
+        problem.tolerance = tolerance
         for _ in range(_MOST_APPROXIMATIONS):
             if stopping():
                 raise KeyboardInterrupt
             risk = 0.5 + 0.5 * np.tanh(0.5 * self.score)  # expit, but NumPy vectorises tanh
-            curvature = (self._weight * np.maximum(risk * (1 - risk), _LEAST_CURVATURE)).astype(np.float32)
-            residual = (self._weight * (self._y - risk)).astype(np.float32)
-            shift, first_gain = _descend(
-                self._z, curvature, residual, self.coef, self.score, lasso, ridge, tolerance
-            )
-            self.intercept += shift
-            if first_gain < _SETTLED * tolerance:
+            self._curvature[:] = self._weight * np.maximum(risk * (1 - risk), _LEAST_CURVATURE)
+            self._residual[:] = self._weight * (self._y - risk)
+            lib.dk_descend(problem, VECTOR_WIDTH)
+            self.intercept += problem.shift
+            if problem.first_gain < _SETTLED * tolerance:
                 break
-
-
-@_summing
-def _dot(a: np.ndarray, b: np.ndarray) -> float:
-    total = np.float32(0)
-    for i in range(len(a)):
-        total += a[i] * b[i]
-    return float(total)
-
-
-@_summing
-def _weighted_square(a: np.ndarray, weight: np.ndarray) -> float:
-    total = np.float32(0)
-    for i in range(len(a)):
-        total += a[i] * a[i] * weight[i]
-    return float(total)
-
-
-@jit
-def _sweep(
-    z: np.ndarray,
-    curvature: np.ndarray,
-    residual: np.ndarray,
-    coef: np.ndarray,
-    squares: np.ndarray,
-    lasso: float,
-    ridge: float,
-    every_term: bool,
-) -> float:
-    """Move each coefficient in turn to its best value, and return the largest gain.
-
-    `squares` caches each term's weighted square, and is negative until that is needed.
-    """
-    largest = 0.0
-    for j in range(len(coef)):
-        if not every_term and coef[j] == 0:
-            continue
-        term = z[j]
-        slope = _dot(term, residual)
-        if coef[j] == 0 and abs(slope) <= lasso:
-            continue
-        if squares[j] < 0:
-            squares[j] = _weighted_square(term, curvature)
-        pull = slope + squares[j] * coef[j]
-        best = np.sign(pull) * max(abs(pull) - lasso, 0.0) / (squares[j] + ridge)
-        move = np.float32(best - coef[j])
-        coef[j] = best
-        largest = max(largest, (squares[j] + ridge) * float(move) ** 2)
-        for i in range(len(residual)):
-            residual[i] -= move * curvature[i] * term[i]
-    return largest
-
-
-@jit
-def _descend(
-    z: np.ndarray,
-    curvature: np.ndarray,
-    residual: np.ndarray,
-    coef: np.ndarray,
-    score: np.ndarray,
-    lasso: float,
-    ridge: float,
-    tolerance: float,
-) -> tuple[float, float]:
-    """Sweep one quadratic approximation. Return the intercept's move, and the first sweep's largest gain."""
-    before = coef.copy()
-    squares = np.full(len(coef), -1.0)
-    ones = np.ones(len(score), np.float32)
-    weight = _dot(curvature, ones)
-    shift = 0.0
-    first_gain = 0.0
-    for sweep in range(_SWEEPS):
-        move = np.float32(_dot(residual, ones) / weight)
-        for i in range(len(score)):
-            residual[i] -= move * curvature[i]
-        shift += float(move)
-        gain = _sweep(z, curvature, residual, coef, squares, lasso, ridge, sweep == 0)
-        gain = max(gain, weight * float(move) ** 2)
-        if sweep == 0:
-            first_gain = gain
-        if gain < tolerance:
-            break
-    for i in range(len(score)):
-        score[i] += shift
-    for j in range(len(coef)):
-        change = coef[j] - before[j]
-        if change != 0:
-            for i in range(len(score)):
-                score[i] += change * z[j, i]
-    return shift, first_gain
 
 
 def newton_logistic(

@@ -1,23 +1,17 @@
-"""Regression trees as flat arrays, which save without pickles, and their predictions.
-
-Kernels write to their arguments. Returning an array runs Python inside Numba's wrapper, where Ctrl-C turns
-into a SystemError.
-"""
+"""Regression trees as flat arrays, which save without pickles, and their predictions."""
 
 from collections.abc import Sequence
 from typing import NamedTuple, Self
 
 import numpy as np
 
-from dosekit._runtime.jit import jit
+from dosekit._native import ffi, lib
+from dosekit._runtime.pointers import c_array, c_table
 
 WORK = 1 << 20
 """Patients times trees in one kernel call, which bounds memory and the wait after Ctrl-C."""
 
-LEAF = -1
-
-_LANES = 8
-"""So many rows walk a tree at once, to overlap their memory reads."""
+LEAF = lib.DK_LEAF
 
 
 class Trees(NamedTuple):
@@ -56,8 +50,13 @@ class Trees(NamedTuple):
         step = max(1, WORK // len(self.roots))
         total = np.zeros(len(x))
         for at in range(0, len(x), step):
-            _add_all(self, x[at : at + step], total[at : at + step])
+            rows = np.ascontiguousarray(x[at : at + step], float)
+            lib.dk_trees_add(self.struct(), c_table(rows), ffi.NULL, c_array(total[at:]))
         return total / len(self.roots)
+
+    def struct(self) -> ffi.CData:
+        """A `dk_trees`, which is valid for as long as these arrays live."""
+        return ffi.new("dk_trees *", (len(self.roots), *map(c_array, self)))
 
     def is_sound(self, features: int) -> bool:
         """Whether every walk stays inside the arrays and ends. The kernels do not check."""
@@ -70,39 +69,3 @@ class Trees(NamedTuple):
             and (self.feature < features).all()
             and ((self.left[splits] > splits) & (self.left[splits] < nodes - 1)).all()
         )
-
-
-@jit
-def _walk(trees: Trees, root: int, x: np.ndarray, rows: np.ndarray, out: np.ndarray) -> None:
-    """Add one tree's prediction to `out[rows]`."""
-    _, feature, value, left = trees
-    at = np.empty(_LANES, np.int64)
-    for start in range(0, len(rows), _LANES):
-        lanes = min(_LANES, len(rows) - start)
-        at[:] = root
-        moving = True
-        while moving:
-            moving = False
-            for lane in range(lanes):
-                # Arithmetic in place of branches, which could not be predicted. A row at a leaf stays there.
-                node = at[lane]
-                splits = feature[node] > LEAF
-                goes_right = x[rows[start + lane], max(feature[node], 0)] > value[node]
-                at[lane] = node + splits * (left[node] + goes_right - node)
-                moving |= splits
-        for lane in range(lanes):
-            out[rows[start + lane]] += value[at[lane]]
-
-
-@jit
-def _add_all(trees: Trees, x: np.ndarray, total: np.ndarray) -> None:
-    rows = np.arange(len(x))
-    for root in trees.roots:
-        _walk(trees, root, x, rows, total)
-
-
-@jit
-def add_out_of_bag(trees: Trees, x: np.ndarray, bags: np.ndarray, total: np.ndarray) -> None:
-    """Add each tree's predictions for the rows that it did not draw. `bags` is (tree, row)."""
-    for tree, root in enumerate(trees.roots):
-        _walk(trees, root, x, np.flatnonzero(bags[tree] == 0), total)

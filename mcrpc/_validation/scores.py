@@ -6,8 +6,10 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike
 
+from dosekit._native import ffi, lib
 from dosekit._runtime.checks import count
-from dosekit._runtime.jit import jit
+from dosekit._runtime.parallel import VECTOR_WIDTH
+from dosekit._runtime.pointers import c_array
 from dosekit._runtime.progress import Progress
 from dosekit._stats.resampling import Rng, resample
 from dosekit.errors import InputError
@@ -15,10 +17,6 @@ from dosekit.errors import InputError
 AUC = 0
 AUPRC = 1
 """Positions among the scores."""
-
-_TIE_ENDS = 1
-_BLOCK_ENDS = 2
-"""What ends at a sorted patient: a run of tied risks, or that and a block of comparable patients too."""
 
 _BATCH_RESAMPLES = 64
 _BATCH_WEIGHTS = 1 << 22
@@ -47,16 +45,31 @@ class RiskOrder:
         self._part = part[order].astype(np.uint32)
         self._outcome = outcome[self._patient].astype(np.uint8)
         self._ends = np.zeros(len(order), np.uint8)
-        self._ends[_is_last(risk[order])] = _TIE_ENDS
-        self._ends[_is_last(block[order])] = _BLOCK_ENDS
+        self._ends[_is_last(risk[order])] = lib.DK_TIE_ENDS
+        self._ends[_is_last(block[order])] = lib.DK_BLOCK_ENDS
         self._within_cohorts = cohort is not None
         self._patients = len(outcome)
 
     def by_fold(self, weights: np.ndarray | None = None) -> np.ndarray:
         """AUC and AUPRC, (2, resample, fold), for `weights` (patient, resample). NaN without both classes."""
-        weights = np.ones((self._patients, 1)) if weights is None else weights
-        areas = np.zeros((2, self._part[-1] + 1, weights.shape[1]))
-        _areas(self._patient, self._part, self._outcome, self._ends, weights, areas)
+        weights = np.ones((self._patients, 1)) if weights is None else np.ascontiguousarray(weights, float)
+        parts = int(self._part[-1]) + 1
+        resamples = weights.shape[1]
+        entries = (self._patient, self._part, self._outcome, self._ends)
+        ranked = ffi.new("dk_ranking *", (len(self._part), parts, *map(c_array, entries)))
+        sums, totals = np.zeros((2, 2, parts, resamples))
+        scratch = np.zeros((4, resamples))
+        lib.dk_ranked_areas(
+            ranked,
+            c_array(weights),
+            resamples,
+            c_array(sums),
+            c_array(totals),
+            c_array(scratch),
+            VECTOR_WIDTH,
+        )
+        with np.errstate(invalid="ignore"):
+            areas = sums / totals
         if self._within_cohorts:
             areas[AUPRC] = np.nan
         return areas.transpose(0, 2, 1)
@@ -65,45 +78,6 @@ class RiskOrder:
 def _is_last(values: np.ndarray) -> np.ndarray:
     """Whether each value ends a run of equal ones."""
     return np.append(values[1:] != values[:-1], True)
-
-
-@jit
-def _areas(
-    patient: np.ndarray,
-    part: np.ndarray,
-    outcome: np.ndarray,
-    ends: np.ndarray,
-    weights: np.ndarray,
-    sums: np.ndarray,
-) -> None:
-    """Walk down from the highest risk, with the weight of each class `tied` at this risk and `above` it."""
-    resamples = weights.shape[1]
-    totals = np.zeros(sums.shape)
-    tied = np.zeros((2, resamples))
-    above = np.zeros((2, resamples))
-    for i in range(len(patient)):
-        who = patient[i]
-        kind = outcome[i]
-        at = part[i]
-        for k in range(resamples):
-            tied[kind, k] += weights[who, k]
-        if ends[i] >= _TIE_ENDS:
-            for k in range(resamples):
-                no = tied[0, k]
-                yes = tied[1, k]
-                sums[AUC, at, k] += no * (above[1, k] + yes / 2)
-                above[0, k] += no
-                above[1, k] += yes
-                sums[AUPRC, at, k] += yes * above[1, k] / max(above[0, k] + above[1, k], 1.0)
-                tied[0, k] = 0.0
-                tied[1, k] = 0.0
-        if ends[i] == _BLOCK_ENDS:
-            for k in range(resamples):
-                totals[AUC, at, k] += above[0, k] * above[1, k]
-                totals[AUPRC, at, k] += above[1, k]
-                above[0, k] = 0.0
-                above[1, k] = 0.0
-    sums /= totals
 
 
 def bootstrap_by_weights(
