@@ -1,7 +1,7 @@
 /* The inner loops of statistics that NumPy cannot vectorise: regression trees, coordinate descent, areas
  * under ranked curves, and running summaries. Arrays are contiguous, with their last axis fastest.
  *
- * A `width` is that of the CPU's vectors. No result depends on it. */
+ * A `width` is that of the CPU's vectors. */
 #ifndef DK_STATISTICS_API_H
 #define DK_STATISTICS_API_H
 #include <stdint.h>
@@ -79,8 +79,8 @@ typedef struct {
     const uint8_t *outcome, *ends;  /* [entry] */
 } dk_ranking;
 
-/* The AUC and the AUPRC are `sums` over `totals`, both [2][part][resample]. `weights` is [patient][resample],
- * and `scratch` is [4][resample]. All but the weights start at 0. */
+/* Set `sums`, [2][part][resample], to the AUC and the AUPRC under `weights`, [patient][resample]. `totals`
+ * has the same shape and `scratch` is [4][resample]. All three start at 0. */
 void dk_ranked_areas(const dk_ranking *ranking, const double *weights, int64_t resamples, double *sums,
                      double *totals, double *scratch, int width);
 

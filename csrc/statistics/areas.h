@@ -22,6 +22,16 @@ DK_INLINE void end_tie(int64_t resamples, double *restrict tied_no, double *rest
     }
 }
 
+/* The same for a run without a positive, which is the usual one, and needs no division. */
+DK_INLINE void end_negative_tie(int64_t resamples, double *restrict tied_no, double *restrict above_no,
+                                const double *restrict above_yes, double *restrict auc) {
+    for (int64_t k = 0; k < resamples; k++) {
+        auc[k] += tied_no[k] * above_yes[k];
+        above_no[k] += tied_no[k];
+        tied_no[k] = 0;
+    }
+}
+
 /* Walk down from the highest risk, with the weight of each class that is tied at this risk and above it. */
 DK_INLINE void walk_ranking(const dk_ranking *ranking, const double *weights, int64_t resamples, double *sums,
                             double *totals, double *scratch) {
@@ -29,14 +39,20 @@ DK_INLINE void walk_ranking(const dk_ranking *ranking, const double *weights, in
     double *tied_yes = tied_no + resamples;
     double *above_no = tied_yes + resamples;
     double *above_yes = above_no + resamples;
+    int has_positive = 0;
     for (int64_t i = 0; i < ranking->entries; i++) {
         int64_t auc = ranking->part[i] * resamples;
         int64_t auprc = auc + ranking->parts * resamples;
         double *restrict tied = tied_no + ranking->outcome[i] * resamples;
         const double *restrict weight = weights + ranking->patient[i] * resamples;
         for (int64_t k = 0; k < resamples; k++) tied[k] += weight[k];
+        has_positive |= ranking->outcome[i];
         if (!ranking->ends[i]) continue;
-        end_tie(resamples, tied_no, tied_yes, above_no, above_yes, sums + auc, sums + auprc);
+        if (has_positive)
+            end_tie(resamples, tied_no, tied_yes, above_no, above_yes, sums + auc, sums + auprc);
+        else
+            end_negative_tie(resamples, tied_no, above_no, above_yes, sums + auc);
+        has_positive = 0;
         if (ranking->ends[i] != DK_BLOCK_ENDS) continue;
         for (int64_t k = 0; k < resamples; k++) {
             totals[auc + k] += above_no[k] * above_yes[k];
@@ -54,6 +70,7 @@ DK_FN void ranked_areas(const dk_ranking *ranking, const double *weights, int64_
         walk_ranking(ranking, weights, 1, sums, totals, scratch);
     else
         walk_ranking(ranking, weights, resamples, sums, totals, scratch);
+    for (int64_t k = 0; k < 2 * ranking->parts * resamples; k++) sums[k] /= totals[k];
 }
 
 #endif

@@ -7,44 +7,48 @@
 #include "simd.h"
 #include "statistics/api.h"
 
-/* A sum is kept in this many parts, which vectors of any width add in the same order. */
-#define PARTS 32
 #define FLOATS (2 * DK_WIDTH)
+#define PARTS 4 /* vectors of a sum, so that no addition waits for the one before */
 
-typedef float floats __attribute__((vector_size(4 * FLOATS), aligned(4), may_alias));
+typedef float floats __attribute__((vector_size(4 * FLOATS)));
 
-DK_INLINE float factor(const float *values, int64_t i) { return values ? values[i] : 1; }
-
-/* The sum of a * b * c. The last two may be NULL. */
-DK_INLINE double sum_of_products(int64_t n, const float *a, const float *b, const float *c) {
-    floats parts[PARTS / FLOATS] = {0};
-    int64_t whole = n - n % PARTS;
-    for (int64_t i = 0; i < whole; i += PARTS)
-        for (int k = 0; k < PARTS / FLOATS; k++) {
-            int64_t at = i + k * FLOATS;
-            floats product = *(const floats *)(a + at);
-            if (b) product *= *(const floats *)(b + at);
-            if (c) product *= *(const floats *)(c + at);
-            parts[k] += product;
-        }
-    for (int half = PARTS / FLOATS / 2; half; half /= 2)
-        for (int k = 0; k < half; k++) parts[k] += parts[k + half];
-    float last[FLOATS];
-    memcpy(last, parts, sizeof last);
-    for (int half = FLOATS / 2; half; half /= 2)
-        for (int k = 0; k < half; k++) last[k] += last[k + half];
-    float rest = 0;
-    for (int64_t i = whole; i < n; i++) rest += a[i] * factor(b, i) * factor(c, i);
-    return last[0] + rest;
+DK_INLINE floats load_floats(const float *first) {
+    floats values;
+    memcpy(&values, first, sizeof values);
+    return values;
 }
 
-/* What a move of a term's coefficient does to the residuals. The intercept's `term` is NULL. */
+DK_INLINE floats products_at(int64_t i, int factors, const float *a, const float *b, const float *c) {
+    floats products = load_floats(a + i);
+    if (factors > 1) products *= load_floats(b + i);
+    if (factors > 2) products *= load_floats(c + i);
+    return products;
+}
+
+/* The sum of the products of the first `factors` of a, b and c. */
+DK_INLINE double sum_of_products(int64_t n, int factors, const float *a, const float *b, const float *c) {
+    floats parts[PARTS] = {0};
+    int64_t i = 0;
+    for (; i + PARTS * FLOATS <= n; i += PARTS * FLOATS)
+        for (int k = 0; k < PARTS; k++) parts[k] += products_at(i + k * FLOATS, factors, a, b, c);
+    floats sum = (parts[0] + parts[1]) + (parts[2] + parts[3]);
+    for (; i + FLOATS <= n; i += FLOATS) sum += products_at(i, factors, a, b, c);
+    float rest = 0;
+    for (; i < n; i++) rest += a[i] * (factors > 1 ? b[i] : 1) * (factors > 2 ? c[i] : 1);
+    float lanes[FLOATS];
+    memcpy(lanes, &sum, sizeof lanes);
+    for (int half = FLOATS / 2; half; half /= 2)
+        for (int k = 0; k < half; k++) lanes[k] += lanes[k + half];
+    return lanes[0] + rest;
+}
+
+/* What a move of a term's coefficient does to the residuals. */
 DK_INLINE void move_residuals(const dk_descent *p, float move, const float *restrict term) {
     float *restrict residual = p->residual;
     const float *restrict curvature = p->curvature;
     int64_t rows = p->rows;
 #pragma GCC unroll 4
-    for (int64_t i = 0; i < rows; i++) residual[i] -= move * curvature[i] * factor(term, i);
+    for (int64_t i = 0; i < rows; i++) residual[i] -= move * curvature[i] * term[i];
 }
 
 /* Move each coefficient in turn to its best value, and return the largest gain. `squares` caches each term's
@@ -55,9 +59,9 @@ DK_FN double sweep(const dk_descent *p, double *squares, bool every_term) {
         double coef = p->coef[j];
         if (!every_term && coef == 0) continue;
         const float *term = p->z + j * p->rows;
-        double slope = sum_of_products(p->rows, p->residual, term, NULL);
+        double slope = sum_of_products(p->rows, 2, p->residual, term, NULL);
         if (coef == 0 && fabs(slope) <= p->lasso) continue;
-        if (squares[j] < 0) squares[j] = sum_of_products(p->rows, term, term, p->curvature);
+        if (squares[j] < 0) squares[j] = sum_of_products(p->rows, 3, term, term, p->curvature);
         double pull = slope + squares[j] * coef;
         double stiffness = squares[j] + p->ridge;
         p->coef[j] = fabs(pull) > p->lasso ? (pull - copysign(p->lasso, pull)) / stiffness : 0;
@@ -68,17 +72,30 @@ DK_FN double sweep(const dk_descent *p, double *squares, bool every_term) {
     return largest;
 }
 
+/* A pass over the scores takes several terms, since it waits on memory. */
+#define TERMS_A_PASS 4
+
+DK_INLINE void add_terms(int64_t rows, double *restrict score, const float *const *terms,
+                         const double *changes) {
+    for (int64_t i = 0; i < rows; i++) {
+        double sum = score[i];
+        for (int k = 0; k < TERMS_A_PASS; k++) sum += changes[k] * terms[k][i];
+        score[i] = sum;
+    }
+}
+
 DK_FN void move_scores(const dk_descent *p, const double *before) {
-    double *restrict score = p->score;
     double shift = p->shift;
-    int64_t rows = p->rows;
-    for (int64_t i = 0; i < rows; i++) score[i] += shift;
-    for (int64_t j = 0; j < p->terms; j++) {
-        double change = p->coef[j] - before[j];
-        if (change == 0) continue;
-        const float *term = p->z + j * rows;
-#pragma GCC unroll 4
-        for (int64_t i = 0; i < rows; i++) score[i] += change * term[i];
+    for (int64_t i = 0; i < p->rows; i++) p->score[i] += shift;
+    for (int64_t j = 0; j < p->terms;) {
+        const float *terms[TERMS_A_PASS];
+        double changes[TERMS_A_PASS];
+        for (int k = 0; k < TERMS_A_PASS; k++, j++) {
+            while (j < p->terms && p->coef[j] == before[j]) j++;
+            terms[k] = j < p->terms ? p->z + j * p->rows : p->z;
+            changes[k] = j < p->terms ? p->coef[j] - before[j] : 0;
+        }
+        add_terms(p->rows, p->score, terms, changes);
     }
 }
 
@@ -89,11 +106,11 @@ DK_FN void descend(dk_descent *p) {
         before[j] = p->coef[j];
         squares[j] = -1;
     }
-    double weight = sum_of_products(p->rows, p->curvature, NULL, NULL);
+    double weight = sum_of_products(p->rows, 1, p->curvature, NULL, NULL);
     p->shift = 0;
     for (int64_t round = 0; round < p->sweeps; round++) {
-        float move = (float)(sum_of_products(p->rows, p->residual, NULL, NULL) / weight);
-        move_residuals(p, move, NULL);
+        float move = (float)(sum_of_products(p->rows, 1, p->residual, NULL, NULL) / weight);
+        for (int64_t i = 0; i < p->rows; i++) p->residual[i] -= move * p->curvature[i];
         p->shift += move;
         double gain = fmax(sweep(p, squares, round == 0), weight * move * move);
         if (round == 0) p->first_gain = gain;

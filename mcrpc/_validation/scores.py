@@ -57,19 +57,18 @@ class RiskOrder:
         resamples = weights.shape[1]
         entries = (self._patient, self._part, self._outcome, self._ends)
         ranked = ffi.new("dk_ranking *", (len(self._part), parts, *map(c_array, entries)))
-        sums, totals = np.zeros((2, 2, parts, resamples))
+        areas = np.zeros((2, parts, resamples))
+        totals = np.zeros(areas.shape)
         scratch = np.zeros((4, resamples))
         lib.dk_ranked_areas(
             ranked,
             c_array(weights),
             resamples,
-            c_array(sums),
+            c_array(areas),
             c_array(totals),
             c_array(scratch),
             VECTOR_WIDTH,
         )
-        with np.errstate(invalid="ignore"):
-            areas = sums / totals
         if self._within_cohorts:
             areas[AUPRC] = np.nan
         return areas.transpose(0, 2, 1)

@@ -77,6 +77,7 @@ def test_pickles_are_neither_written_nor_read(tmp_path):
         storage.load_npz(tmp_path / "a.npz", "example")
 
 
+@pytest.mark.skipif(sys.platform == "win32", reason="Windows has no SIGKILL")
 def test_a_killed_write_leaves_the_earlier_file(tmp_path):
     path = tmp_path / "result.txt"
     path.write_text("earlier")
@@ -88,6 +89,7 @@ def test_a_killed_write_leaves_the_earlier_file(tmp_path):
     assert path.read_text() == "earlier"
 
 
+@pytest.mark.skipif(sys.platform == "win32", reason="Windows has other links and permissions")
 def test_a_link_and_permissions_survive_a_write(tmp_path):
     real, link = tmp_path / "real", tmp_path / "link"
     real.touch(mode=0o600)

@@ -122,7 +122,8 @@ def solver(tmp_path, cache):
         declarations.cdef(f"enum {{ SLOT = {slot} }};")
         declarations.set_source("solver._native", None)
         declarations.emit_python_code(str(tmp_path / "declared.py"))  # outside the package's sources
-        (package / "_native.py").write_text("from declared import ffi\nlib = ffi.dlopen(None)")
+        library = "ucrtbase" if sys.platform == "win32" else None  # any will do
+        (package / "_native.py").write_text(f"from declared import ffi\nlib = ffi.dlopen({library!r})")
         (package / "tables" / "rates" / "values.py").write_text(f"RATE = {rate}")
         output = subprocess.check_output([sys.executable, "-B", "-c", textwrap.dedent(main)], cwd=tmp_path)
         return [float(x) for x in output.split()]

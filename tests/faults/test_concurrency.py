@@ -72,6 +72,8 @@ def compare_with_children(method):
 @pytest.mark.subprocess
 @pytest.mark.parametrize("method", ["fork", pytest.param("spawn", marks=pytest.mark.slow)])
 def test_child_processes_get_what_the_parent_does(method, request):
+    if method not in multiprocessing.get_all_start_methods():
+        pytest.skip(f"this system cannot {method}")
     code = f"from tests.faults.test_concurrency import compare_with_children as run; run({method!r})"
     done = subprocess.run([sys.executable, "-c", code], cwd=request.config.rootpath, timeout=300)
     assert done.returncode == 0
