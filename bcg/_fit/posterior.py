@@ -18,6 +18,7 @@ from bcg._data.patients import Patients
 from bcg._fit.basis import Basis
 from bcg._fit.design import EffectsDesign, design, logarithms_of, slopes_of, variance_of
 from dosekit import _engine as engine
+from dosekit._stats.censoring import censored_terms
 from dosekit.errors import InputError
 
 _ERROR_VARIANCES = np.array([0.1**2, 0.03**2])
@@ -108,8 +109,6 @@ class PooledPosterior:
         loss = square / 2
         curvature = np.ones(len(residual))
         if self.censored.any():
-            from dosekit._stats.censoring import censored_terms  # loads Numba
-
             below = censored_terms(upper=residual[self.censored])
             loss[self.censored] = below.loss
             residual[self.censored] = below.residual

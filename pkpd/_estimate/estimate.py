@@ -14,8 +14,11 @@ from dosekit.tables import TableSource
 from pkpd._design.design import Design, Reading
 from pkpd._design.individual import check_independent, individual_names, known_effects
 from pkpd._estimate.convergence import Convergence, ConvergenceWarning
+from pkpd._estimate.distribute import solve_on
 from pkpd._estimate.fit import Fit
+from pkpd._estimate.measurements import Measurements
 from pkpd._estimate.occasions import Occasions
+from pkpd._estimate.problem import Problem
 from pkpd._model.effects import OmegaLike
 from pkpd._model.model import ModelLike, specification_of
 from pkpd._records.records import Records
@@ -56,10 +59,6 @@ def estimate(
         **options: Solver settings, as in `simulate`. A patient who cannot be fitted raises. With
             `on_error="nan"` that patient is marked and named in the same way, and the others are fitted.
     """
-    from pkpd._estimate.distribute import solve_on
-    from pkpd._estimate.measurements import Measurements
-    from pkpd._estimate.problem import Problem
-
     settings = engine.Options.of(options, estimate)
     here = replace(settings, executor=None)  # the fit may outlive it
     spec = specification_of(model)

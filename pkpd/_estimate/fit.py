@@ -16,17 +16,17 @@ from dosekit.errors import InputError
 from pkpd._design.design import Design, Reading
 from pkpd._design.schedules import in_given_order
 from pkpd._estimate.convergence import Convergence
+from pkpd._estimate.modes import Modes
 from pkpd._estimate.occasions import Occasions
 from pkpd._model.effects import Omega
 from pkpd._model.model import ModelLike
 from pkpd._model.specification import Quantity
 from pkpd._records.records import Records
 
-if TYPE_CHECKING:  # these load Numba and plotly, so methods import them when they need them
+if TYPE_CHECKING:  # these load plotly, so methods import them when they need them
     from plotly.graph_objects import Figure
 
     from pkpd._estimate.curves import FittedPeriods
-    from pkpd._estimate.modes import Modes
     from pkpd._plots.fits import FitPanel
 
 MAX_DRAWS = 1_000_000
@@ -68,7 +68,7 @@ class Fit:
         values: list[float],
         variability: tuple[Omega, Omega],
         occasions: Occasions | None,
-        groups: "list[Modes]",
+        groups: list[Modes],
     ) -> None:
         self.model = model
         self.omega, self.iov = variability
@@ -139,7 +139,7 @@ class Fit:
         """For each effect, 1 - SD(estimates)/sqrt(omega), over converged patients with measurements."""
         variance = self.omega.matrix.diagonal()
         prior_sd = np.sqrt(np.where(variance > 0, variance, np.nan))
-        return 1 - self.eta[self.status == Convergence.CONVERGED].std() / prior_sd
+        return 1 - self.eta[self.status == Convergence.CONVERGED].std(ddof=0) / prior_sd
 
     @cached_property
     def p_value(self) -> np.ndarray:
@@ -200,11 +200,11 @@ class Fit:
         quantities = data.quantities or self._spec.outputs[:1]
         own = self._at_records(quantities)[:, data.rows]
         typical = self._at_records(quantities, scale=0.0)[:, data.rows]
-        value, side, prediction, residual = data.residuals(own)
+        value, side, prediction, residual, *_ = data.residuals(own)
         columns = {
             "ID": np.repeat(self.ids, data.counts),
             "TIME": records.time[data.rows],
-            "output": np.array(self._spec.outputs, object)[data.observed.output],
+            "output": np.array(self._spec.outputs, object)[data.observed["output"]],
             "DV": value,
             "CENS": side.astype(int),
             "PRED": data.predictions(typical),
@@ -302,9 +302,7 @@ class Fit:
         """Of the patients that an `ids` argument names."""
         return np.arange(len(self)) if ids is None else self._records.positions(ids, "The fit has")
 
-    def _by_group(
-        self, wanted: np.ndarray, runs: int = 1
-    ) -> "Iterator[tuple[Modes, np.ndarray, np.ndarray]]":
+    def _by_group(self, wanted: np.ndarray, runs: int = 1) -> Iterator[tuple[Modes, np.ndarray, np.ndarray]]:
         """Batches of patients with `runs` each: their group, their places in `wanted`, and in the group."""
         size = max(BATCH // runs, 1)
         for modes in self._groups:

@@ -6,10 +6,8 @@ import numpy as np
 
 from pkpd._estimate._search.descent import NEAR_STARTS
 from pkpd._estimate._search.lowest import lowest
-from pkpd._estimate._search.state import RUNNING, Searches
+from pkpd._estimate._search.state import BLANKS, LEFT_OUT, MISFIT, RUNNING, VALUE, Searches
 from pkpd._estimate.convergence import Convergence
-from pkpd._estimate.likelihood import BLANKS, LEFT_OUT, MISFIT, VALUE
-from pkpd._estimate.matrices import invert
 from pkpd._estimate.problem import CHUNK, Problem
 
 _MATRICES_A_RUN = 3
@@ -27,7 +25,7 @@ class Modes(NamedTuple):
     """Of the effects that vary."""
     objective: np.ndarray
     misfit: np.ndarray
-    """See `likelihood.MISFIT`."""
+    """The sum of the squared residuals and standardised effects, which is about chi-squared."""
     status: np.ndarray
     distance: np.ndarray
     evaluations: np.ndarray
@@ -37,8 +35,17 @@ class Modes(NamedTuple):
         return self.problem.effects_at(self.patients, self.point)
 
 
-def solve(problem: Problem, patients: np.ndarray, starts: int | None, limit: int | None) -> Modes:
-    """Fit `patients`, in chunks that fit the processor's cache and are shared among threads."""
+def solve(
+    problem: Problem,
+    patients: np.ndarray,
+    starts: int | None,
+    limit: int | None,
+    warm: np.ndarray | None = None,
+) -> Modes:
+    """Fit `patients`, in chunks that fit the processor's cache and are shared among threads.
+
+    `starts` and `warm` (patient, dimension) are as in `lowest`.
+    """
     modes = _priors(problem, patients)
     if not problem.size:
         starts = 1
@@ -48,7 +55,12 @@ def solve(problem: Problem, patients: np.ndarray, starts: int | None, limit: int
 
     def fit(part: Problem, chunk: np.ndarray) -> None:
         room = CHUNK * len(chunk) // int(load[chunk].sum())
-        _record(modes, chunk, lowest(part, patients[chunk], starts, limit, room))
+        _record(
+            modes,
+            part,
+            chunk,
+            lowest(part, patients[chunk], starts, limit, room, None if warm is None else warm[chunk]),
+        )
         failed = modes.status[chunk] == Convergence.FAILED.value
         if problem.options.on_error == "raise" and np.count_nonzero(failed):
             part.explain_failure(patients[chunk[failed.argmax()]])
@@ -77,14 +89,9 @@ def _priors(problem: Problem, patients: np.ndarray) -> Modes:
     )
 
 
-def _record(modes: Modes, chunk: np.ndarray, best: Searches) -> None:
+def _record(modes: Modes, problem: Problem, chunk: np.ndarray, best: Searches) -> None:
     """Enter the `best` searches at the places `chunk` of `modes`."""
-    factor = modes.problem.factor
-    effects, size = factor.shape
-    covariance = np.empty((len(chunk), effects, effects))
-    log_determinant = np.empty(len(chunk))
-    invert(best.information, factor, np.empty((size + effects, size)), covariance, log_determinant)
-
+    covariance, log_determinant = problem.inverted(best.information)
     failed = best.score[:, VALUE] == np.inf
     if np.count_nonzero(failed):
         best.point[failed] = np.nan

@@ -1,18 +1,20 @@
 """A design and its measurements, ready to be scored at any random effects."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, fields, replace
 
 import numpy as np
 
 from dosekit import _engine as engine
+from dosekit._engine.native import raise_if_given_up
+from dosekit._native import lib
 from dosekit._runtime import parallel
 from dosekit._runtime.lazy import cached_property
 from dosekit.errors import SolverError
 from pkpd._design.design import Design, Inputs
-from pkpd._estimate import likelihood
-from pkpd._estimate.likelihood import Scores
+from pkpd._estimate._search.state import Positions
 from pkpd._estimate.measurements import Measurements
+from pkpd._estimate.native import NativePosterior, doubles, integers
 from pkpd._model.effects import Omega
 from pkpd._model.unrolling import unrolled
 
@@ -35,6 +37,11 @@ class Problem:
     centre: np.ndarray | None
     """(effect, patient): the prior's mean, unless it is 0."""
     options: engine.Options
+    held_sds: np.ndarray | None = None
+    """(measurement,): SDs in place of the model's, as FOCE without interaction has. A 0 keeps the model's."""
+
+    def __getstate__(self) -> dict[str, object]:
+        return {part.name: getattr(self, part.name) for part in fields(self)}
 
     @cached_property
     def varies(self) -> np.ndarray:
@@ -90,15 +97,29 @@ class Problem:
             patients if schedule_of is None else schedule_of,
         )
 
-    def score(
-        self, patients: np.ndarray, points: np.ndarray, *, slopes: bool = True, rough: bool = False
-    ) -> Scores:
-        """`likelihood.score` for each of `patients` at its point. They must all have measurements."""
-        request = self._with_slopes if slopes else self._without_slopes
-        job = self.design.job(self.inputs(patients, points), request)
-        values = engine.run(self.design.spec.system, job, self.forgiving).values
-        values = values.reshape(1 + len(request.directions), len(self.measurements.quantities), -1)
-        return self.measurements.score(values, patients, points, self.factor, rough)
+    def score(self, patients: np.ndarray, points: np.ndarray, *, slopes: bool = True) -> Positions:
+        """Half the objective for each of `patients` at its point. They must all have measurements."""
+        native = self.native if slopes else self._native_without_slopes
+        found = Positions.at(points, slopes)
+
+        def call(first: int, end: int) -> int:
+            whose = integers(patients[first:end])
+            return lib.dk_modes_score(native.c, whose, end - first, doubles(found.rows[first:end]))
+
+        native.share(call, len(patients), 1, self.options.workers)
+        return found
+
+    def inverted(self, curvature: np.ndarray, least: float = 0.0) -> tuple[np.ndarray, np.ndarray]:
+        """The covariance of the effects, and ln det, for each `curvature` by the point.
+
+        The latter is NaN if a pivot is below `least`. An information has none.
+        """
+        count = len(curvature)
+        covariance = np.empty((count, len(self.effects), len(self.effects)))
+        log_determinant = np.empty(count)
+        results = (doubles(covariance), doubles(log_determinant))
+        raise_if_given_up(lib.dk_modes_invert(self.native.c, doubles(curvature), count, least, *results))
+        return covariance, log_determinant
 
     def explain_failure(self, patient: int) -> None:
         """Raise the error of a patient who cannot be scored."""
@@ -128,6 +149,9 @@ class Problem:
             ids=self.ids[first:stop],
             centre=None if self.centre is None else self.centre[:, first:stop],
             options=self.forgiving.for_task(),
+            held_sds=None
+            if self.held_sds is None
+            else self.held_sds[slice(*self.measurements.start[[first, stop]])],
         )
 
     def in_chunks(
@@ -139,7 +163,7 @@ class Problem:
     ) -> None:
         """Call `task` on runs of `items`, each with about `CHUNK` of `load`.
 
-        Threads share the chunks. If there is only one, the engine has the threads.
+        Threads share the chunks. If there is only one, its searches have the threads.
         """
         if not len(items):
             return
@@ -151,15 +175,29 @@ class Problem:
         parallel.map_threads(lambda chunk: task(part, chunk), chunks, self.options.workers, description)
 
     @cached_property
-    def _with_slopes(self) -> engine.Request:
-        return self.design.request(self.measurements.quantities, self.effects)
+    def native(self) -> NativePosterior:
+        return self._native(self.effects)
 
     @cached_property
-    def _without_slopes(self) -> engine.Request:
-        return self.design.request(self.measurements.quantities)
+    def _native_without_slopes(self) -> NativePosterior:
+        return self._native(())
+
+    def _native(self, directions: tuple[str, ...]) -> NativePosterior:
+        design = self.design
+        positions = design.spec.inputs
+        known = {}
+        centre = None
+        if self.centre is not None:
+            known = {positions[name]: x for name, x in zip(self.omega.names, self.centre, strict=True)}
+            centre = self.centre[self.varies].T
+        request = design.request(self.measurements.quantities, directions)
+        job = design.job(Inputs(len(self.ids), self.values, known, str), request)
+        frozen = engine.Frozen(design.spec.system, job, self.options, [positions[x] for x in self.effects])
+        return NativePosterior(frozen, self.measurements, self.factor, centre, self.held_sds)
 
     def _deviations(self, points: np.ndarray) -> np.ndarray:
-        """(effect that varies, point): factor z."""
+        """(effect that varies, point): factor z, summed in an order that the batch cannot change."""
         deviations = np.zeros((len(self.effects), len(points)))
-        likelihood.unwhiten(points, self.factor, deviations)
+        for column, along in zip(self.factor.T, points.T, strict=True):
+            deviations += column[:, None] * along
         return deviations

@@ -13,7 +13,6 @@ from typing import NamedTuple
 import numpy as np
 
 from dosekit._runtime.jit import lean_jit, subroutine
-from pkpd._estimate.matrices import copy, dot
 
 # The proposal.
 WIDE = 0.18
@@ -102,6 +101,21 @@ class Swarms(NamedTuple):
             stride=np.full(count, FIRST_STRIDE / math.sqrt(size)),
             efficiency=np.zeros(count),
         )
+
+
+@subroutine
+def dot(a: np.ndarray, b: np.ndarray) -> float:
+    total = 0.0
+    for i in range(len(a)):
+        total += a[i] * b[i]
+    return total
+
+
+@subroutine
+def copy(vector: np.ndarray, out: np.ndarray) -> None:
+    """Assigning one array to another takes Numba seconds to compile."""
+    for i in range(len(out)):
+        out[i] = vector[i]
 
 
 @subroutine

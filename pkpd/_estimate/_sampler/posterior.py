@@ -10,9 +10,8 @@ from dosekit.errors import SolverError
 from pkpd._estimate._sampler.particles import Particles, Proposal, Swarms, propose, settle
 from pkpd._estimate._search.descent import NEAR_STARTS, descend, starting_points
 from pkpd._estimate._search.scouts import SURVEY, Scouts, scout
-from pkpd._estimate._search.state import Searches
+from pkpd._estimate._search.state import IMPOSSIBLE, VALUE, Searches
 from pkpd._estimate.convergence import Convergence
-from pkpd._estimate.likelihood import IMPOSSIBLE, VALUE
 from pkpd._estimate.matrices import roots
 from pkpd._estimate.modes import Modes
 from pkpd._estimate.problem import Problem

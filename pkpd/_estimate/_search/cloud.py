@@ -8,9 +8,17 @@ import numpy as np
 
 from dosekit._runtime import parallel
 from dosekit._stats import draws
-from pkpd._estimate._search.state import ACCEPTABLE, CONVERGED, RUNNING, STALLED, Searches, is_lower
-from pkpd._estimate.likelihood import IMPOSSIBLE, VALUE
-from pkpd._estimate.matrices import around, roots
+from pkpd._estimate._search.state import (
+    ACCEPTABLE,
+    CONVERGED,
+    IMPOSSIBLE,
+    RUNNING,
+    STALLED,
+    VALUE,
+    Searches,
+    is_lower,
+)
+from pkpd._estimate.matrices import around, roots, transformed
 from pkpd._estimate.problem import Problem
 
 FIRST_WIDTH = 0.3
@@ -43,7 +51,7 @@ def finish(problem: Problem, patients: np.ndarray, searches: Searches) -> None:
         if not len(active) or parallel.stopping():
             break
         noise = draws.normals(draws.label("cloud", generation), np.arange(points), np.arange(size))
-        offsets = centre[active, None] + _transformed(shape[active], noise)
+        offsets = centre[active, None] + transformed(shape[active], noise)
         trials = around(origin[active], root[active], offsets)
         scores = problem.score(patients[active].repeat(points), trials.reshape(-1, size), slopes=False).score
         scores = scores.reshape(len(active), points, -1)
@@ -51,7 +59,7 @@ def finish(problem: Problem, patients: np.ndarray, searches: Searches) -> None:
         _keep_best(searches, active, trials, scores, order[:, 0])
 
         best = noise[order[:, :elite]]
-        centre[active] += _transformed(shape[active], best).mean(1)
+        centre[active] += transformed(shape[active], best).mean(1)
         spread = (best[..., :, None] * best[..., None, :]).mean(1)
         change = np.linalg.cholesky((1 - learning) * np.eye(size) + learning * spread)
         shape[active] = (shape[active, :, :, None] * change[:, None]).sum(2)
@@ -67,14 +75,6 @@ def finish(problem: Problem, patients: np.ndarray, searches: Searches) -> None:
     there = problem.score(patients, searches.point)
     solved = np.isfinite(there.score[:, VALUE])
     searches.information[solved] = there.information[solved]
-
-
-def _transformed(matrices: np.ndarray, vectors: np.ndarray) -> np.ndarray:
-    """Each search's matrix times each of its vectors, summed in an order that the batch cannot change."""
-    total = np.zeros((len(matrices), *vectors.shape[-2:]))
-    for j in range(matrices.shape[2]):
-        total += matrices[:, None, :, j] * vectors[..., j, None]
-    return total
 
 
 def _keep_best(

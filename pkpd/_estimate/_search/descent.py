@@ -4,10 +4,10 @@ import functools
 
 import numpy as np
 
-from dosekit._runtime import parallel
+from dosekit._native import lib
 from dosekit._stats import draws
-from pkpd._estimate._search.state import REPEATED, Searches, Workspace
-from pkpd._estimate._search.stepping import advance
+from pkpd._estimate._search.state import Searches
+from pkpd._estimate.native import doubles, integers
 from pkpd._estimate.problem import Problem
 
 # The SDs of the starts, in prior SDs.
@@ -17,6 +17,8 @@ NEAR_REACH = 1.5
 FAR_REACH = 3.0
 NEAR_STARTS = 24
 """How many of the starts that follow the first are near."""
+
+_USUAL_TRIALS = 8  # of a descent, for judging whether threads would pay
 
 
 @functools.lru_cache(maxsize=64)
@@ -36,17 +38,18 @@ def descend(
     A search that makes for its row of `known` modes is given up, and scores infinity.
     """
     searches = Searches.empty(len(patients), problem.size)
-    work = Workspace.empty(problem.size)
-    active = np.arange(len(patients))
-    trials = starts.copy()
-    if known is None:
-        known = trials[:0]
-    for _ in range(limit):
-        if not len(active) or parallel.stopping():
-            break
-        running = advance(searches, known, active, trials, problem.score(patients[active], trials), work)
-        active = active[:running]
-        trials = trials[:running]
-    if len(known):
-        searches.score[searches.status == REPEATED] = np.inf
+
+    def call(first: int, end: int) -> int:
+        own = slice(first, end)
+        return lib.dk_modes_descend(
+            problem.native.c,
+            integers(patients[own]),
+            end - first,
+            doubles(starts[own]),
+            doubles(None if known is None else known[own]),
+            limit,
+            doubles(searches.whole[own]),
+        )
+
+    problem.native.share(call, len(patients), _USUAL_TRIALS, problem.options.workers)
     return searches

@@ -21,8 +21,17 @@ import numpy as np
 from pkpd._estimate._search.cloud import finish
 from pkpd._estimate._search.descent import NEAR_REACH, NEAR_STARTS, descend, starting_points
 from pkpd._estimate._search.scouts import SURVEY, Scouts, rough_modes, scout
-from pkpd._estimate._search.state import CONVERGED, NOISE, RUNNING, STALLED, Searches, is_lower
-from pkpd._estimate.likelihood import IMPOSSIBLE, MISFIT, VALUE
+from pkpd._estimate._search.state import (
+    CONVERGED,
+    IMPOSSIBLE,
+    MISFIT,
+    NOISE,
+    RUNNING,
+    STALLED,
+    VALUE,
+    Searches,
+    is_lower,
+)
 from pkpd._estimate.matrices import around, roots
 from pkpd._estimate.problem import Problem
 
@@ -60,13 +69,19 @@ UNUSUAL_FIT = 1.3
 
 
 def lowest(
-    problem: Problem, patients: np.ndarray, starts: int | None, limit: int | None, room: int
+    problem: Problem,
+    patients: np.ndarray,
+    starts: int | None,
+    limit: int | None,
+    room: int,
+    warm: np.ndarray | None = None,
 ) -> Searches:
     """The best search for each patient. No more than about `room` runs are in memory at a time.
 
     `starts` is 1 for the first descent alone. A larger number adds descents to the stages above.
+    `warm` has points from which the first descents start, in place of the prior's mean.
     """
-    hunt = _Hunt(problem, patients, limit, room)
+    hunt = _Hunt(problem, patients, limit, room, warm)
     if starts == 1:
         return hunt.best
     doubtful = hunt.poor(POOR_FIT) | problem.has_corners
@@ -88,13 +103,15 @@ def lowest(
 class _Hunt:
     """The best search so far for each of some patients. Its methods take positions among them."""
 
-    def __init__(self, problem: Problem, patients: np.ndarray, limit: int | None, room: int) -> None:
+    def __init__(
+        self, problem: Problem, patients: np.ndarray, limit: int | None, room: int, warm: np.ndarray | None
+    ) -> None:
         self._problem = problem
         self._patients = patients
         self._limit = limit
         self._room = room
-        centre = starting_points(0, 1, problem.size).repeat(len(patients), axis=0)
-        self.best = descend(problem, patients, centre, limit or PATIENCE)
+        first = starting_points(0, 1, problem.size).repeat(len(patients), axis=0) if warm is None else warm
+        self.best = descend(problem, patients, first, limit or PATIENCE)
         self._finish(patients, self.best, self._unfinished(self.best))
         self.rivalled = np.zeros(len(patients), bool)
         """Whether a second minimum has been seen, about as low as the first or lower."""

@@ -4,20 +4,16 @@ The rough objective is so near a parabola that a scout lands beside a lone minim
 full descent would take ten. One that does not has met a fold of the model, or another minimum.
 """
 
-import math
+import functools
 from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
 
-from dosekit._runtime.jit import lean_jit
-from pkpd._estimate._search.state import Workspace
-from pkpd._estimate.likelihood import VALUE, Scores
-from pkpd._estimate.matrices import LEAST_PIVOT, add_multiple, dot, factorise, multiply, solve
+from dosekit._native import ffi, lib
+from pkpd._estimate.native import doubles, integers
 from pkpd._estimate.problem import Problem
 
-LONGEST_STEP = 6.0
-"""In prior SDs: from one side of the population to the other."""
 SURVEY = (1.0, 1.0, 1.0, 1.0)
 """To learn where a start leads: up to four steps, until one lands within a posterior SD of the known mode."""
 
@@ -38,7 +34,7 @@ class Scouts(NamedTuple):
         """One at each of `starts` (patient, start, dimension)."""
         count, each, size = starts.shape
         index = np.arange(count * each)
-        return cls(index, index // each, starts.reshape(-1, size).copy(), np.zeros(count, np.int64))
+        return cls(index, index // each, starts.reshape(-1, size).copy(), np.zeros(count))
 
 
 def scout(
@@ -53,14 +49,19 @@ def scout(
 
     `home` has an entry for each step. A scout is home if that step lands within so many posterior SDs.
     """
-    work = Workspace.empty(problem.size)
-    for reach in home:
-        if not len(out.owner):
-            break
-        scores = problem.score(patients[out.owner], out.point, rough=True)
-        left = _step(out, scores, modes, information, reach, work)
-        out = Scouts(out.start[:left], out.owner[:left], out.point[:left], out.steps)
-    return out
+    count = len(out.owner)
+    if not (count and home):
+        return out
+    taken = np.zeros(count, np.int64)
+    is_home = np.zeros(count, bool)
+    owners = (integers(patients), doubles(modes), doubles(information), ffi.new("double[]", home), len(home))
+    each = (integers(out.owner), doubles(out.point), integers(taken), ffi.from_buffer("int8_t[]", is_home))
+    scouts = ffi.new("dk_scouts *", owners + each)
+    native = problem.native
+    native.share(functools.partial(lib.dk_modes_scout, native.c, scouts), count, 1, problem.options.workers)
+    steps = out.steps + np.bincount(out.owner, taken, len(out.steps))
+    left = (~is_home).nonzero()[0]
+    return Scouts(out.start[left], out.owner[left], out.point[left], steps)
 
 
 def rough_modes(
@@ -71,29 +72,3 @@ def rough_modes(
     The gap grows with the root of the number of samples: to half a posterior SD with 50, at a CV of 15%.
     """
     return scout(problem, patients, Scouts.at(modes[:, None]), modes, information, home=(0.0,)).point
-
-
-@lean_jit
-def _step(
-    scouts: Scouts, scores: Scores, modes: np.ndarray, information: np.ndarray, home: float, work: Workspace
-) -> int:
-    """Move each scout. Those that are not `home` move to the front, and their number is returned."""
-    out = 0
-    for place in range(len(scouts.owner)):
-        owner = scouts.owner[place]
-        scouts.steps[owner] += 1
-        point = scouts.point[place]
-        if scores.score[place, VALUE] < math.inf:
-            factorise(scores.information[place], work.lower, LEAST_PIVOT)
-            solve(work.lower, scores.gradient[place], work.step)
-            fraction = min(LONGEST_STEP / math.sqrt(dot(work.step, work.step)), 1.0)
-            add_multiple(point, -fraction, work.step, scouts.point[out])
-        else:  # the model fails here, so come halfway back
-            add_multiple(point, -1.0, modes[owner], work.step)
-            add_multiple(point, -0.5, work.step, scouts.point[out])
-        add_multiple(scouts.point[out], -1.0, modes[owner], work.vector)
-        if not multiply(information[owner], work.vector, work.product) < home * home:
-            scouts.start[out] = scouts.start[place]
-            scouts.owner[out] = owner
-            out += 1
-    return out

@@ -1,103 +1,78 @@
-"""The state of many local searches, which run in step.
+"""The objective at many points, and the state of many local searches. csrc/modes/api.h lays them out."""
 
-Points are standardised effects, so a plain length is in prior SDs. A length in the metric of the information
-H is in posterior SDs. Values are half the objective.
-"""
-
-import math
-from typing import Any, NamedTuple
+from typing import Self
 
 import numpy as np
 
-from pkpd._estimate.convergence import Convergence
-from pkpd._estimate.likelihood import IMPOSSIBLE, SCORES, VALUE
+from dosekit._native import lib
 
-# A search's status. Those from 0 up are values of `Convergence`.
-RUNNING = -1
-REPEATED = -2
-"""It was given up on its way to a mode that is known."""
-CONVERGED = Convergence.CONVERGED.value
-STALLED = Convergence.STALLED.value
-FAILED = Convergence.FAILED.value
+# The columns of a score.
+VALUE: int = lib.DK_SCORE_VALUE
+IMPOSSIBLE: int = lib.DK_SCORE_IMPOSSIBLE
+LEFT_OUT: int = lib.DK_SCORE_LEFT_OUT
+MISFIT: int = lib.DK_SCORE_MISFIT
+BLANKS: int = lib.DK_SCORE_BLANKS
+SCORES: int = lib.DK_SCORES
 
-TOLERANCE = 1e-6
-"""A search aims to end within this many posterior SDs of the minimum."""
-ACCEPTABLE = 1e-3
-"""At a corner, or where the solver's error hides further progress, this many count as converged."""
-NOISE = 1e-4
-"""A difference in the value that may be the solver's error."""
-FIRST_RADIUS = 3.0
-"""The longest first step. It reaches almost any patient of the population."""
+RUNNING: int = lib.DK_SEARCH_RUNNING
+CONVERGED: int = lib.DK_SEARCH_CONVERGED
+STALLED: int = lib.DK_SEARCH_STALLED
 
-PROGRESS = np.dtype(
-    [
-        ("radius", float),  # the longest step allowed, in prior SDs
-        ("distance", float),  # to the minimum, in posterior SDs, as estimated
-        ("beyond_value", float),  # at the point beyond a corner, or NaN if no corner is in sight
-        ("evaluations", np.int64),
-        ("status", np.int8),
-    ],
-    align=True,
-)
-"""The single numbers of one search."""
-_AT_THE_START = np.array([(FIRST_RADIUS, math.nan, math.nan, 0, RUNNING)], PROGRESS)
-
-SearchProgress = Any
-"""One record of that type. In a kernel its fields are attributes, which NumPy's types cannot say."""
+ACCEPTABLE: float = lib.DK_SEARCH_ACCEPTABLE
+NOISE: float = lib.DK_SEARCH_NOISE
 
 
-class Position(NamedTuple):
-    """One point, and the objective there."""
+class Positions:
+    """Points, and half the objective there. Each attribute is a view of `rows`, which has one for each."""
 
-    point: np.ndarray
-    score: np.ndarray
-    gradient: np.ndarray
-    information: np.ndarray
+    def __init__(self, rows: np.ndarray, size: int) -> None:
+        self.rows = rows
+        self.score = rows[:, :SCORES]
+        self.point = rows[:, SCORES : SCORES + size]
+        self._size = size
 
+    @property
+    def gradient(self) -> np.ndarray:
+        first = SCORES + self._size
+        return self.rows[:, first : first + self._size]
 
-class Searches(NamedTuple):
-    """Each array has the searches along its first axis. The first four are the best `Position` so far."""
-
-    point: np.ndarray
-    score: np.ndarray
-    gradient: np.ndarray
-    information: np.ndarray
-    hessian: np.ndarray
-    """The information, corrected by what the last steps showed of the true curvature."""
-    beyond: np.ndarray
-    """(search, 2, dimension): a point on the other side of a corner, and the gradient there."""
-    progress: np.ndarray
+    @property
+    def information(self) -> np.ndarray:
+        size = self._size
+        first = SCORES + 2 * size
+        return self.rows[:, first : first + size * size].reshape(len(self.rows), size, size)
 
     @classmethod
-    def empty(cls, count: int, size: int) -> "Searches":
-        return cls(
-            point=np.zeros((count, size)),
-            score=np.full((count, SCORES), math.inf),
-            gradient=np.zeros((count, size)),
-            information=np.zeros((count, size, size)),
-            hessian=np.zeros((count, size, size)),
-            beyond=np.empty((count, 2, size)),
-            progress=_AT_THE_START.repeat(count),
-        )
+    def at(cls, points: np.ndarray, slopes: bool) -> "Positions":
+        """With room for the rest. Without `slopes` there is no gradient and no information."""
+        count, size = points.shape
+        positions = Positions(np.empty((count, SCORES + size + slopes * size * (1 + size))), size)
+        positions.point[:] = points
+        return positions
 
-    @property
-    def distance(self) -> np.ndarray:
-        return self.progress["distance"]
 
-    @property
-    def evaluations(self) -> np.ndarray:
-        return self.progress["evaluations"]
+class Searches(Positions):
+    """Each one's best position so far, and its progress. Each attribute is a view of `whole`."""
 
-    @property
-    def status(self) -> np.ndarray:
-        return self.progress["status"]
+    def __init__(self, whole: np.ndarray, size: int) -> None:
+        super().__init__(whole[:, lib.DK_SEARCH_HEAD :], size)
+        self.whole = whole
+        self.status = whole[:, lib.DK_SEARCH_STATUS]
+        self.evaluations = whole[:, lib.DK_SEARCH_EVALUATIONS]
+        self.distance = whole[:, lib.DK_SEARCH_DISTANCE]
+
+    @classmethod
+    def empty(cls, count: int, size: int) -> Self:
+        """They have found nothing."""
+        searches = cls(np.zeros((count, lib.DK_SEARCH_HEAD + SCORES + 2 * size * (2 + size))), size)
+        searches.score[:] = np.inf
+        return searches
 
     def take(self, chosen: np.ndarray) -> "Searches":
-        return Searches(*(field[chosen] for field in self))
+        return Searches(self.whole[chosen], self._size)
 
     def put(self, places: np.ndarray, others: "Searches") -> None:
-        for field, values in zip(self, others, strict=True):
-            field[places] = values
+        self.whole[places] = others.whole
 
 
 def is_lower(score: np.ndarray, other: np.ndarray, margin: np.ndarray | float = 0.0) -> np.ndarray:
@@ -105,18 +80,3 @@ def is_lower(score: np.ndarray, other: np.ndarray, margin: np.ndarray | float = 
     fewer = score[:, IMPOSSIBLE] < other[:, IMPOSSIBLE]
     as_many = score[:, IMPOSSIBLE] == other[:, IMPOSSIBLE]
     return fewer | (as_many & (score[:, VALUE] + margin < other[:, VALUE]))
-
-
-class Workspace(NamedTuple):
-    """Room for one search's arithmetic."""
-
-    step: np.ndarray
-    """The one just tried, and then minus the next."""
-    vector: np.ndarray
-    product: np.ndarray
-    lower: np.ndarray
-    """A Cholesky factor."""
-
-    @classmethod
-    def empty(cls, size: int) -> "Workspace":
-        return cls(np.empty(size), np.empty(size), np.empty(size), np.empty((size, size)))

@@ -10,6 +10,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from dosekit._stats.censoring import censored_terms
 from pkpd.drugx._clinic import model
 from pkpd.drugx._clinic.body import Body
 from pkpd.drugx._clinic.chart import Chart
@@ -135,8 +136,6 @@ def _replay(body: Body, traits: dict[str, np.ndarray], chart: Chart) -> np.ndarr
 
 
 def _trough_evidence(measured: np.ndarray, true: np.ndarray) -> np.ndarray:
-    from dosekit._stats.censoring import censored_terms  # loads Numba
-
     evidence = _log_density(measured, true, model.TROUGH_CV)
     flagged = measured == 0
     limit_in_sds = (model.LLOQ / true[flagged] - 1) / model.TROUGH_CV
