@@ -44,6 +44,7 @@ enum {
     DK_DURATION,
     DK_TRANSIT_STEPS,
     DK_TRANSIT_TIME,
+    DK_MEMORY, /* not of a dose: the state is a memory, and DK_REMEMBER sets it to this */
     /* From the engine. */
     DK_CLOCK,  /* a dk_clock of the doses into it */
     DK_OPEN,   /* 0 while it is switched off, and else 1 */
@@ -130,7 +131,8 @@ typedef enum {
     DK_SET,              /* DK_ROW_STATE is set to the amount */
     DK_SWITCH_OFF,       /* it is emptied, and stays so until it is dosed or switched on */
     DK_SWITCH_ON,
-    DK_CANCEL /* the additional doses into DK_ROW_STATE are dropped, or all if it is negative */
+    DK_REMEMBER, /* all the states that have a DK_MEMORY take it, at once */
+    DK_CANCEL    /* the additional doses into DK_ROW_STATE are dropped, or all if it is negative */
 } dk_event;
 
 /* The columns of a schedule's rows. */
@@ -147,11 +149,13 @@ enum {
     DK_ROW_REPEATS,
     DK_ROW_STEADY, /* 0, or a dk_steady */
     DK_ROW_COLUMNS,
+    DK_ROW_KEEPS_MEMORY = 3, /* of a reset: whether it spares the states that have a DK_MEMORY */
     DK_ROW_RESTART = 4,
     DK_ROW_SOURCE = 4
 };
 
-typedef enum { DK_STEADY_REPLACE = 1, DK_STEADY_ADD = 2 } dk_steady;
+/* DK_STEADY_SUM is NONMEM's SS 2: it adds the amounts of the train alone, whatever the model. */
+typedef enum { DK_STEADY_REPLACE = 1, DK_STEADY_ADD = 2, DK_STEADY_SUM = 3 } dk_steady;
 
 /* Where a sample stands among the events at its time. */
 typedef enum { DK_BEFORE, DK_AFTER, DK_IN_ORDER } dk_order;

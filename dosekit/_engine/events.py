@@ -19,6 +19,8 @@ Column = float | np.ndarray
 
 NOW = -math.inf
 """As a time: a suspended patient's present, ahead of any sample."""
+SUMS = lib.DK_STEADY_SUM
+"""As `steady`: the amounts of the train alone are added, as in NONMEM."""
 UNSCALED = -1
 """As a scale: the amount stands as it is."""
 
@@ -271,11 +273,18 @@ def start(time: float) -> Events:
     return START if time == 0 else resets(time)
 
 
-def resets(time: Column, restart: Column | None = None) -> Events:
+def resets(time: Column, restart: Column | None = None, *, keeps_memory: Column | None = None) -> Events:
     """The state becomes the initial one, and the clock `restart`. By default the clock goes on."""
     events = _events(lib.DK_RESET, time)
+    if keeps_memory is not None:
+        events.matrix[:, lib.DK_ROW_KEEPS_MEMORY] = keeps_memory
     events.matrix[:, _RESTART] = time if restart is None else restart
     return events
+
+
+def remember(time: Column) -> Events:
+    """Each state that is a memory takes the value that the model gives for it."""
+    return _events(lib.DK_REMEMBER, time)
 
 
 def covariates(time: Column, source: Column, *, first: bool) -> Events:

@@ -76,6 +76,17 @@ def read_table(
     return table
 
 
+def read_text(path: str | os.PathLike[str], error: type[InputError] = InputError) -> str:
+    """A text file's content, within the limit on a table's size. Every line ends in a line feed alone."""
+    try:
+        content = _content(path)
+    except Unreadable as reason:
+        raise error(f"{os.fspath(path)}{reason}") from None
+    if content.startswith((b"PK\3\4", b"PAR1", b"\xd0\xcf\x11\xe0")) or "\0" in (text := _decode(content)):
+        raise error(f"{os.fspath(path)} is not plain text. Save it as CSV.")
+    return io.IncrementalNewlineDecoder(None, translate=True).decode(text, final=True)
+
+
 def _check_rows(rows: int) -> None:
     if rows > MAX_ROWS:
         raise Unreadable(f" has {rows:,} rows, and the limit is {MAX_ROWS:,}. Split it.")

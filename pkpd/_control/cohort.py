@@ -62,7 +62,7 @@ class Cohort:
         **options: Any,
     ) -> None:
         self._options = engine.Options.of(options, Cohort)
-        spec = specification_of(model)
+        spec = specification_of(model).under_regimens
         self._spec = spec
         self.outputs = spec.outputs
         roster = read_roster(spec, subjects).with_parameters(spec, parameters)

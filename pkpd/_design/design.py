@@ -94,6 +94,7 @@ class Design:
 
         `occasions` has the time at which each begins.
         """
+        spec = spec.under_regimens
         start = min(0.0, times.item(0), regimen.time.item(0) if regimen.cmt else 0.0)
         scales = scales_of(regimen)
         if occasions is None:
@@ -118,7 +119,7 @@ class Design:
         futures = past.schedules.also_ready_for(*each).following(stacked.from_each(origins))
         starts = origins.repeat(len(regimens))[:, None]
         return cls(
-            past.spec,
+            past.spec.under_regimens,
             futures,
             starts,
             Order.AFTER,
@@ -147,11 +148,14 @@ class Design:
             else:
                 values[:, k] = records.covariate(name, spec.categories.get(name))
         check_columns(spec, records, values[:, : len(spec.covariates)], individual)
+        if spec.derivation is not None:
+            names = (*names, *spec.derived)
+            values = np.column_stack([values, *records.derived(spec)])
         rows = None
         changes = None
         if names or occasions is not None:
             rows, changes = CovariateRows.of_records(names, values, occasions, starts)
-        read = (*spec.covariates, *individual)
+        read = (*spec.columns, *individual)
         return cls(
             spec,
             schedules.record_schedules(spec, records, starts, changes, forward, read),

@@ -89,8 +89,7 @@ def _lapses(spec: Specification, regimen: Regimen) -> tuple[np.ndarray, np.ndarr
 
 def _is_continued(spec: Specification, regimen: Regimen, doses: np.ndarray, due: np.ndarray) -> np.ndarray:
     """Whether later doses into the same compartment begin by the time `due`, and go on until then."""
-    states = {label: schedules.compartment_of(spec, label) for label in set(regimen.cmt)}
-    state = np.array([-1 if switches_off(label) else states[label] for label in regimen.cmt])
+    state = np.where([switches_off(label) for label in regimen.cmt], -1, schedules.states_of(spec, regimen))
     time = regimen.time[doses]
     slack = TIE * np.maximum(abs(time), abs(due))
     continued = np.zeros(len(doses), bool)

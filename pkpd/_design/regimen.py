@@ -16,7 +16,7 @@ Compartment = str | int
 """Its name, or its number from 1. With a minus sign, the compartment is switched off."""
 
 _NUMBERS = ("time", "amt", "rate", "ii", "duration", "addl", "ss")
-"""The rows of a regimen's values."""
+"""The rows of a regimen's values. One more follows: whether the user named the compartment."""
 _TIME = _NUMBERS.index("time")
 _ADDL = _NUMBERS.index("addl")
 _UNSTATED = -1
@@ -47,7 +47,7 @@ class Regimen:
     addl: np.ndarray
     ss: np.ndarray
     cmt: tuple[Compartment, ...]
-    """A compartment's name, or its number from 1."""
+    """A compartment's name, or its number from 1. Where none was given it is 1, or else the model's own."""
     per: tuple[str | None, ...]
     """The covariate that multiplies the amount, if any."""
     _values: np.ndarray
@@ -59,7 +59,7 @@ class Regimen:
             values = values.take(order, axis=1)
             cmt = tuple(cmt[k] for k in order)
             per = tuple(per[k] for k in order)
-        counts = np.maximum(values[_ADDL:], 0).astype(np.int64)
+        counts = np.maximum(values[_ADDL:-1], 0).astype(np.int64)
         if len(cmt) > 1 and (total := counts[0].sum() + len(cmt)) > MAX_DOSES:
             raise InputError(too_many_doses(total, "addl"))
         values.setflags(write=False)
@@ -79,10 +79,11 @@ class Regimen:
     def __eq__(self, other: object) -> bool:
         if not isinstance(other, Regimen):
             return NotImplemented
-        return (self.cmt, self.per) == (other.cmt, other.per) and np.array_equal(self._values, other._values)
+        same_numbers = np.array_equal(self._values[:-1], other._values[:-1])
+        return (self.cmt, self.per) == (other.cmt, other.per) and same_numbers
 
     def __hash__(self) -> int:
-        without_negative_zero = self._values + 0.0
+        without_negative_zero = self._values[:-1] + 0.0
         return hash((self.cmt, self.per, without_negative_zero.tobytes()))
 
     def __add__(self, other: "Regimen") -> "Regimen":
@@ -132,6 +133,11 @@ def switches_off(cmt: Compartment) -> bool:
     return cmt.startswith("-") if isinstance(cmt, str) else cmt < 0
 
 
+def names_compartment(regimen: Regimen) -> np.ndarray:
+    """Which doses were given a `cmt`."""
+    return regimen._values[-1] != 0
+
+
 def open_ended(regimen: Regimen) -> np.ndarray:
     """Which doses are at steady state, with no `addl` to say whether the dosing goes on."""
     return regimen._values[_ADDL] == _UNSTATED
@@ -140,7 +146,7 @@ def open_ended(regimen: Regimen) -> np.ndarray:
 def doses(
     time: ArrayLike = 0,
     amt: ArrayLike | None = None,
-    cmt: Compartment | Sequence[Compartment] = 1,
+    cmt: Compartment | Sequence[Compartment] | None = None,
     *,
     ii: ArrayLike = 0,
     addl: ArrayLike | None = None,
@@ -158,7 +164,8 @@ def doses(
         time: When the dose is given.
         amt: The amount.
         cmt: The compartment that it enters, by name or by number from 1. With `amt=0`, -2 or "-urine"
-            empties that compartment and holds it at 0 until its next dose, which may be one of 0.
+            empties that compartment and holds it at 0 until its next dose, which may be one of 0. By default,
+            the first, unless the model has a `default_dose`.
         ii, addl: The interval between doses, and the number of doses after the first. `ii` needs `addl` or
             `ss`.
         rate: An infusion's rate; -1 takes the model's rate and -2 the model's duration.
@@ -172,14 +179,17 @@ def doses(
     if amt is None:
         raise InputError("doses needs amt, the amount of each dose.")
     given = (time, amt, rate, ii, duration, 0 if addl is None else addl, ss)
+    is_named = cmt is not None
+    if cmt is None:
+        cmt = 1
     # A loop may make a regimen for each run, so the commonest kind skips the checks that cannot concern it.
     is_one_dose = per is None and type(cmt) in (int, str) and all(map(_is_plain, given))
     if is_one_dose and ss == 0 and (ii == 0 or addl is not None):
         compartment = _compartment(cmt)
         if not switches_off(compartment):
             _check(dict(zip(_NUMBERS, given, strict=True)))  # type: ignore[arg-type]
-            return Regimen(np.array(given, float)[:, None], (compartment,), (None,))
-    return _regimen(given, cmt, per, addl_is_stated=addl is not None)
+            return Regimen(np.array((*given, is_named), float)[:, None], (compartment,), (None,))
+    return _regimen(given, cmt, per, addl_is_stated=addl is not None, is_named=is_named)
 
 
 def as_regimen(regimen: Regimen | None) -> Regimen:
@@ -210,7 +220,9 @@ _Column = float | np.ndarray
 """An argument of `doses`: one value for all the doses, or one for each."""
 
 
-def _regimen(given: Sequence[ArrayLike], cmt: object, per: object, *, addl_is_stated: bool) -> Regimen:
+def _regimen(
+    given: Sequence[ArrayLike], cmt: object, per: object, *, addl_is_stated: bool, is_named: bool
+) -> Regimen:
     """From the arguments of `doses`. `given` has the numeric ones."""
     compartments = _each(_compartment, cmt)
     covariates = _each(_covariate, per)
@@ -231,8 +243,8 @@ def _regimen(given: Sequence[ArrayLike], cmt: object, per: object, *, addl_is_st
         _refuse_a_lone_interval(columns["ii"], columns["ss"])
         columns["addl"] = _UNSTATED * ((columns["ss"] != 0) & (columns["ii"] != 0))
     columns["ss"] = columns["ss"] + (columns["ss"] == _REPLACES_TOO) * (_REPLACES - _REPLACES_TOO)
-    values = np.empty((len(columns), count))
-    for k, column in enumerate(columns.values()):
+    values = np.empty((len(columns) + 1, count))
+    for k, column in enumerate((*columns.values(), is_named)):
         values[k] = column
     if len(compartments) == 1:
         compartments *= count

@@ -9,7 +9,7 @@ import numpy as np
 from dosekit._engine import events
 from dosekit._engine.events import Events, Placed
 from dosekit.errors import InputError
-from pkpd._design.regimen import Regimen, scales_of, switches_off
+from pkpd._design.regimen import Regimen, names_compartment, scales_of, switches_off
 from pkpd._model.specification import Specification
 from pkpd._records.columns.doses import is_dose
 from pkpd._records.dose_rules import MODELLED_DURATION, MODELLED_RATE
@@ -18,6 +18,9 @@ from pkpd._records.records import Records
 
 _RESET = 3
 """The least EVID that resets."""
+
+_ADDS = 2
+"""As a value of SS."""
 
 _RECENT_REGIMENS = 4
 """How many stay ready as events, for a loop that simulates the same ones again and again."""
@@ -70,15 +73,24 @@ def compartment_of(spec: Specification, label: int | str) -> int:
         raise InputError(f"cmt {reason}") from None
 
 
+def states_of(spec: Specification, regimen: Regimen) -> list[int]:
+    """The position of each dose's compartment."""
+    states = {label: compartment_of(spec, label) for label in set(regimen.cmt)}
+    if spec.default_dose is None:
+        return [states[label] for label in regimen.cmt]
+    stated = zip(regimen.cmt, names_compartment(regimen), strict=True)
+    return [states[label] if is_named else spec.default_state for label, is_named in stated]
+
+
 def regimen_doses(spec: Specification, regimen: Regimen, scales: Sequence[str] = ()) -> Schedules:
     """A regimen's doses. `scales` lists the names in its `per`, in the order of the job's scales."""
-    states = {label: compartment_of(spec, label) for label in set(regimen.cmt)}
+    states = states_of(spec, regimen)
     scale = None
     if scales:
         scale = np.array([scales.index(name) if name else events.UNSCALED for name in regimen.per])
     columns = _DoseColumns(
         time=regimen.time,
-        state=np.array([states[label] for label in regimen.cmt], np.int64),
+        state=np.array(states, np.int64),
         amt=regimen.amt,
         rate=_unless_zero(regimen.rate),
         duration=_unless_zero(regimen.duration),
@@ -88,16 +100,21 @@ def regimen_doses(spec: Specification, regimen: Regimen, scales: Sequence[str] =
         scale=scale,
     )
     given = _doses(spec, columns, lambda _, keyword, message: InputError(f"{keyword} {message}"))
-    if not any(map(switches_off, states)):
+    if not any(map(switches_off, set(regimen.cmt))):
         return given
     off = np.flatnonzero([switches_off(label) for label in regimen.cmt])
     switches = events.switches(regimen.time[off], columns.state[off], on=False)
     return Schedules(given.events.replaced(off, switches), given.infused, _distinct(columns.state[off]))
 
 
-@functools.lru_cache(maxsize=_RECENT_REGIMENS)
 def regimen_from(spec: Specification, regimen: Regimen, start: float) -> Schedules:
     """A run that begins at `start`, and then has a regimen's doses."""
+    # To give no cmt equals giving 1, except for a model with a default of its own.
+    return _regimen_from(spec, regimen, start, spec.default_dose and names_compartment(regimen).tobytes())
+
+
+@functools.lru_cache(maxsize=_RECENT_REGIMENS)
+def _regimen_from(spec: Specification, regimen: Regimen, start: float, _named: object) -> Schedules:
     doses = regimen_doses(spec, regimen, scales_of(regimen))
     return doses.following(events.chain(events.start(start), doses.events))
 
@@ -146,7 +163,9 @@ def record_schedules(
             rows = changes[~on_time] - 1
             after.append((rows, events.covariates(records.time[rows], sources[~on_time], first=False)))
     rows = np.flatnonzero(is_reset)
-    before.append((rows, events.resets(due(rows), records.time[rows])))
+    remembers = any(part == "memory" for _, part in spec.results)
+    keeps_memory = ~is_first[rows] if remembers else None
+    before.append((rows, events.resets(due(rows), records.time[rows], keeps_memory=keeps_memory)))
     switched: tuple[int, ...] = ()
     if records.switches_off.any():
         state = records.named_compartments(spec.compartments)
@@ -155,6 +174,8 @@ def record_schedules(
         after.insert(0, (rows, events.switches(records.time[rows], state[rows], on=False)))
         rows = _switching_on(records, state, switched)
         before.append((rows, events.switches(records.time[rows], state[rows], on=True)))
+    if remembers:
+        after.insert(0, (np.arange(len(records)), events.remember(records.time)))
     rows = np.flatnonzero(is_dose(records.evid))
     doses = _record_doses(spec, records, rows, read)
     before.append((rows, doses.events))
@@ -179,7 +200,7 @@ def _record_doses(
     durations = records.durations(read)
     columns = _DoseColumns(
         time=records.time[rows],
-        state=records.compartments(spec.compartments)[rows],
+        state=records.compartments((spec.written or spec).compartments, spec.default_state)[rows],
         amt=records.amt[rows],
         rate=_unless_zero(records.rate[rows]),
         duration=None if durations is None else durations[rows],
@@ -197,6 +218,9 @@ def _record_doses(
 
 
 def _doses(spec: Specification, doses: _DoseColumns, fault: _Fault) -> Schedules:
+    steady = doses.ss
+    if steady is not None and spec.rules == "nonmem":
+        steady = np.where(steady == _ADDS, events.SUMS, steady)
     given = events.doses(
         doses.time,
         doses.state,
@@ -205,7 +229,7 @@ def _doses(spec: Specification, doses: _DoseColumns, fault: _Fault) -> Schedules
         duration=doses.duration,
         interval=doses.ii,
         repeats=doses.addl,
-        steady=doses.ss,
+        steady=steady,
         scale=doses.scale,
     )
     if doses.rate is None and doses.duration is None:

@@ -1,7 +1,7 @@
 """What a model names: its compartments, parameters, covariates and random effects."""
 
 from collections.abc import Hashable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, fields
 from typing import TypeVar
 
 import numpy as np
@@ -14,11 +14,14 @@ from dosekit.errors import InputError, check_names
 from pkpd._model.categories import Category
 from pkpd._model.effects import Omega, OmegaLike
 from pkpd._model.estimation import Estimation
+from pkpd._model.memory.derivation import Derivation
 
 TapeInput = tuple[Hashable, ...]
 """How a tape refers to one of a model's arguments. `engine.Layout` lists the kinds."""
 
 CARRY_RULES = ("backward", "forward")
+RULES = ("pkpd", "nonmem")
+USES = ("regimens", "simulation", "fits")
 Value = TypeVar("Value")
 
 
@@ -78,8 +81,25 @@ class Declaration:
     """Other names for parameters and random effects, each with the name that it stands for."""
     estimation: Estimation = field(default_factory=Estimation)
     """It may be given with aliases, and is kept without."""
+    rules: str = "pkpd"
+    """Whose rules it follows on records, where they differ."""
+    default_dose: str | None = None
+    """The compartment of a dose that names none, if that is not the first."""
+    refusals: Mapping[str, str] = field(default_factory=dict)
+    """For each of `USES` in which the model would not be what its file means, the message."""
+    derivation: Derivation | None = None
+    """Further inputs, which are computed from the records."""
+
+    @staticmethod
+    def of_only(declared: "Declaration") -> "Declaration":
+        """Without what a specification adds."""
+        return Declaration(**{part.name: getattr(declared, part.name) for part in fields(Declaration)})
 
     def __post_init__(self) -> None:
+        checks.choice(self.rules, "rules", RULES)
+        check_names(self.refusals, USES, "use in refusals:")
+        if self.default_dose is not None:
+            check_names([self.default_dose], self.compartments, "compartment in default_dose:")
         checks.choice(self.carry, "carry", CARRY_RULES)
         checks.choice(self.tad_from, "tad_from", ("dose", "arrival"))
         self._check_distinct()
@@ -126,9 +146,34 @@ class Declaration:
 
     @cached_property
     def inputs(self) -> Mapping[str, int]:
-        """The engine's position of each parameter, covariate and random effect, the class, and the noise."""
-        names = (*self.parameters, *self.covariates, *self.effects, *self._drawn)
+        """The engine's position of each parameter, covariate and random effect, and then of the others."""
+        names = (*self.parameters, *self.covariates, *self.effects, *self._drawn, *self.derived)
         return {name: j for j, name in enumerate(names)}
+
+    @property
+    def derived(self) -> tuple[str, ...]:
+        """The inputs that `derivation` gives."""
+        return () if self.derivation is None else self.derivation.names
+
+    @property
+    def columns(self) -> tuple[str, ...]:
+        """What it reads of a record table."""
+        return self.covariates if self.derivation is None else (*self.covariates, *self.derivation.columns)
+
+    @property
+    def arguments(self) -> set[str]:
+        """All that a tape may read."""
+        return {*self.compartments, *self.inputs, *clocks_of(self.compartments)}
+
+    @property
+    def default_state(self) -> int:
+        """The position of the compartment that a dose enters if it names none."""
+        return 0 if self.default_dose is None else self.compartments.index(self.default_dose)
+
+    def check_use(self, use: str) -> None:
+        """Refuse one of `USES`, if the model must."""
+        if use in self.refusals:
+            raise InputError(self.refusals[use])
 
     @property
     def observed(self) -> str | None:

@@ -11,9 +11,10 @@ from pkpd._model.endpoints import Endpoint, Error, Expression, SuggestsKeywords,
 
 Label = tuple[str, str]
 """What a result of the tape is: a compartment with "ddt", "initial" or one of `MODIFIERS`; an output with
-"output" or a part of its error; a name with "variable"; or the number of a class, from "1", with "share"."""
+"output" or a part of its error; a name with "variable" or "carried"; or the number of a class, from "1", with
+"share"."""
 
-_NOT_BY_COMPARTMENT = ("outputs", "error", "variables")
+_NOT_BY_COMPARTMENT = ("outputs", "error", "variables", "carried")
 
 
 @dataclass(eq=False)
@@ -52,6 +53,8 @@ class Equations(SuggestsKeywords):
         variables: Other values that can be asked for by name, and that `predict` reports. They may be NaN.
         shares: For a model with a `mixture`, the probability of each class. They sum to 1, and may use
             parameters and covariates, which count as on a patient's first record.
+        carried: Values that pass to the next record. For X, the argument previous_X has what the record
+            before left, or 0. Such a model may also read its record's TIME, EVID, AMT and NEWIND.
     """
 
     ddt: Mapping[str, Expression] = field(default_factory=dict)
@@ -65,6 +68,7 @@ class Equations(SuggestsKeywords):
     transit: Mapping[str, Transit] = field(default_factory=dict)
     variables: Mapping[str, Expression] = field(default_factory=dict)
     shares: Sequence[Expression] = ()
+    carried: Mapping[str, Expression] = field(default_factory=dict)
 
 
 def labelled(equations: Equations, compartments: tuple[str, ...], model_name: str) -> dict[Label, Expression]:
@@ -112,6 +116,8 @@ def labelled(equations: Equations, compartments: tuple[str, ...], model_name: st
         results[name, "transit_time"] = transit.mean_time
     for name, value in equations.variables.items():
         results[name, "variable"] = value
+    for name, value in equations.carried.items():
+        results[name, "carried"] = value
     for number, share in enumerate(equations.shares, 1):
         results[str(number), "share"] = share
     return results

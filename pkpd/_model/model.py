@@ -19,6 +19,7 @@ from pkpd._model.endpoints import Expression
 from pkpd._model.equations import Branches, Equations, MoreLabels, labelled
 from pkpd._model.estimation import Estimation, Prior
 from pkpd._model.listing import Traced
+from pkpd._model.memory.resolve import reporting, resolved
 from pkpd._model.specification import Specification
 
 Categories = Mapping[str, Sequence[str | EllipsisType]]
@@ -36,6 +37,9 @@ class ModelOptions(TypedDict, total=False):
     occasions: str
     output_cmt: Mapping[str, int]
     names: Mapping[str, str]
+    rules: str
+    default_dose: str | None
+    refusals: Mapping[str, str]
     mixture: str | None
     noise: Sequence[str]
     aliases: Mapping[str, str]
@@ -169,8 +173,10 @@ class Model:
             tape = compiler.trace(own_function, caller, self._tape_inputs)
             results = branches.labels
             latest = self._latest
-            if latest is not None and latest.tape == tape and latest.results == results:
-                return latest
+            if latest is not None:
+                written = latest.written or latest
+                if written.tape == tape and written.results == results:
+                    return latest
             spec = Specification.of(self._declared, tape, results, Traced(own_function))
             if not compiler.is_verified(tape, own_function):
                 typical = [self.parameters.get(name, 1.0) for name in self._names]
@@ -178,19 +184,19 @@ class Model:
                 compiler.verify(tape, own_function, caller, point)
         except compiler.Untraceable as reason:
             raise InputError(f"The model {self.name} cannot be compiled, because {reason}.") from reason
-        self._latest = spec
-        return spec
+        self._latest = resolved(spec)
+        return self._latest
 
 
 ModelLike = Model | Specification
 
 
-def specification_of(model: ModelLike) -> Specification:
-    """The `model` argument of a call."""
+def specification_of(model: ModelLike, outputs: object = None) -> Specification:
+    """The `model` argument of a call, able to give any of its variables that are among `outputs`."""
     if isinstance(model, Model):
-        return model.trace()
+        return reporting(model.trace(), outputs)
     if isinstance(model, Specification):
-        return model
+        return reporting(model, outputs)
     raise InputError(f"model must be a function decorated with @pkpd.model, not {type(model).__name__}.")
 
 
@@ -204,6 +210,9 @@ def _declaration(
     occasions: str = "OCC",
     output_cmt: Mapping[str, int] | None = None,
     names: Mapping[str, str] | None = None,
+    rules: str = "pkpd",
+    default_dose: str | None = None,
+    refusals: Mapping[str, str] | None = None,
     mixture: str | None = None,
     noise: Sequence[str] = (),
     aliases: Mapping[str, str] | None = None,
@@ -256,6 +265,9 @@ def _declaration(
         occasions=occasions,
         output_cmt=dict(output_cmt or {}),
         names=dict(names or {}),
+        rules=rules,
+        default_dose=default_dose,
+        refusals=dict(refusals or {}),
         mixture=mixture,
         noise=drawn["noise"],
         aliases=dict(aliases or {}),
@@ -315,6 +327,10 @@ def model(
         output_cmt: The CMT by which records select an output. By default outputs follow the compartments.
         names: The model's name for each argument whose own Python forbids, as in `{"eta_cl": "eta.cl"}`.
             Everything but the function's own variables goes by these.
+        rules: With "nonmem", it may read its record's items, every observation is of its first output, SS 2
+            sums amounts, and a carried value passes on to the next patient.
+        default_dose: The compartment of a dose that names none. By default, the first.
+        refusals: A message for each of "regimens", "simulation" and "fits" that the model is not fit for.
         mixture: The argument that is a patient's class, from 1. `Equations.shares` has their probabilities.
         noise: Arguments that are standard normal draws for each simulated observation, for an error's `draw`.
         aliases: Other names for parameters and random effects, as in `{"TVCL": "THETA1"}`.

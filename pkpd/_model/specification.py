@@ -10,7 +10,8 @@ The `model` decorator makes one from a Python function. A reader of model files 
 """
 
 from collections.abc import Collection, Iterable, Mapping, Sequence
-from dataclasses import dataclass, fields, replace
+from dataclasses import dataclass, field, fields, replace
+from typing import NamedTuple
 
 from dosekit import _compiler as compiler
 from dosekit import _engine as engine
@@ -22,6 +23,7 @@ from pkpd._model.effects import Omega, OmegaLike
 from pkpd._model.endpoints import ERROR_PARTS, OBSERVED, EndpointFamily, families_of, is_error_part
 from pkpd._model.equations import Label
 from pkpd._model.listing import Listing, Traced
+from pkpd._model.memory.derivation import PREVIOUS
 
 MODIFIERS = {
     "lag": engine.LAG,
@@ -30,15 +32,27 @@ MODIFIERS = {
     "duration": engine.DURATION,
     "transit_steps": engine.TRANSIT_STEPS,
     "transit_time": engine.TRANSIT_TIME,
+    "memory": engine.MEMORY,
 }
-"""What a model may say of the doses into a compartment, with the engine's code for each."""
+"""What a model may say of the doses into a compartment, with the engine's code for each. The last is for a
+compartment that holds a carried variable: it is the value that each record leaves there."""
 
 Quantity = str | Label
 """An output, a variable, a compartment, or a part of an output's error such as ("cp", "additive_sd")."""
 
 _OF_A_COMPARTMENT = ("ddt", "initial", *MODIFIERS)
-_BY_NAME = ("output", "variable", "share")
+_BY_NAME = ("output", "variable", "share", "carried")
 _CHOICES = COMPARISONS | {"min", "max", "abs", "floor"}
+_PREDICTIONS = ("IPRED", "IPRE")
+"""What authors of control streams call the individual prediction."""
+
+
+class RegimenForm(NamedTuple):
+    """What replaces these fields of a specification that reads its records, where there are none."""
+
+    tape: compiler.Trace
+    results: tuple[Label, ...]
+    lacking: Mapping[Label, str]
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -51,6 +65,11 @@ class Specification(Declaration):
     """A label for each of the tape's results, in any order. Every compartment needs its "ddt"."""
     listing: Listing | Traced | None = None
     """The same formulas as their author wrote them, in a model file or in Python."""
+    written: "Specification | None" = None
+    """If `memory.resolve` made this one, what from. Only its equations count: see `as_written`."""
+    regimen_form: RegimenForm | None = None
+    lacking: Mapping[Label, str] = field(default_factory=dict)
+    """The results that have no meaning under a regimen, each with what it would need of the records."""
 
     @classmethod
     def of(
@@ -75,11 +94,14 @@ class Specification(Declaration):
             else:
                 check_names([part], (*_BY_NAME, *_OF_A_COMPARTMENT, *ERROR_PARTS), "kind of result")
         check_names(self.output_cmt, self.outputs, "output in output_cmt:")
-        if not self.outputs:
+        if not self.outputs and not self.lacking:
             raise InputError(f"{self.name} has no compartments, and so needs outputs.")
         for name in self.outputs:
             if len(self.families(name)) > 1 and (name, "family") not in self._entry_of:
                 raise InputError(f"The output {name!r} has errors of several kinds, and so needs a family.")
+        for name in self.carried:
+            if PREVIOUS + name not in self.covariates:
+                raise InputError(f"{self.name} carries {name}, so it needs the argument {PREVIOUS}{name}.")
         if self.mixture or self.shares:
             self._check_mixture()
         if self.noise or self.has_likelihood:
@@ -119,6 +141,42 @@ class Specification(Declaration):
         free = {name: x for name, x in self.by_own_name(parameters or {}).items() if name not in mirrors}
         defaults = dict(zip(self.parameters, self.values(free), strict=False))
         return replace(self, parameters=defaults | self.mirrored(between, within), omega=between, iov=within)
+
+    @cached_property
+    def carried(self) -> tuple[str, ...]:
+        """The variables that pass from one record to the next, in a model that is yet to be resolved."""
+        return tuple(name for name, _ in self._labels(["carried"]))
+
+    def as_written(self) -> "Specification":
+        """With its items and carried variables as its author has them, and its values as they are now."""
+        written = self.written
+        if written is None:
+            return self
+        current = ("name", "parameters", "omega", "iov", "estimation", "refusals")
+        return replace(written, **{name: getattr(self, name) for name in current})
+
+    @property
+    def under_regimens(self) -> "Specification":
+        """The model to run without records. It has the same compartments and inputs."""
+        self.check_use("regimens")
+        return self if self.regimen_form is None else self._without_records
+
+    @cached_property
+    def _without_records(self) -> "Specification":
+        assert self.regimen_form is not None
+        tape, results, lacking = self.regimen_form
+        self._check_meaning([label for label in lacking if label[1] in _OF_A_COMPARTMENT], lacking)
+        return replace(self, tape=tape, results=results, lacking=lacking, regimen_form=None)
+
+    def _check_meaning(self, labels: Iterable[Quantity], lacking: Mapping[Label, str]) -> None:
+        for label in labels:
+            for (name, part), cause in lacking.items():
+                if label in (name, (name, part)):
+                    subject = f"The {part} of {name}" if part in _OF_A_COMPARTMENT else name
+                    raise InputError(
+                        f"{subject} in {self.name} depends on {cause}, which a regimen does not have. "
+                        "Give it records, as to predict or simulate_records."
+                    )
 
     @cached_property
     def shares(self) -> list[Label]:
@@ -162,7 +220,9 @@ class Specification(Declaration):
 
     @cached_property
     def reported(self) -> tuple[str, ...]:
-        """What `predict` gives by default."""
+        """What `predict` gives by default. A control stream has too many variables to give them all."""
+        if self.rules == "nonmem":
+            return tuple(dict.fromkeys((*self.outputs, *(x for x in _PREDICTIONS if x in self.variables))))
         return tuple(dict.fromkeys((*self.outputs, *self.variables)))
 
     @cached_property
@@ -207,7 +267,8 @@ class Specification(Declaration):
         """For a `Request`. An output hides a compartment of the same name."""
         for quantity in quantities:
             if quantity not in self.quantities:
-                check_names([quantity], (*self.reported, *self.compartments), "output")
+                self._check_meaning([quantity], self.lacking)
+                check_names([quantity], (*self.outputs, *self.variables, *self.compartments), "output")
         return tuple(map(self.quantities.index, quantities))
 
     def selected(self, outputs: str | Sequence[str] | None) -> tuple[str, ...]:

@@ -38,6 +38,10 @@ def unrolled(spec: Specification, omega: Omega, iov: Omega, count: int) -> Speci
         output_cmt=spec.output_cmt,
         mixture=spec.mixture,
         noise=spec.noise,
+        rules=spec.rules,
+        default_dose=spec.default_dose,
+        refusals=spec.refusals,
+        derivation=spec.derivation,
     )
     entries: list[Entry] = []
 

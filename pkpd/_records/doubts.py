@@ -26,6 +26,8 @@ def check_columns(
 ) -> None:
     """Check the columns whose meaning depends on the model. `covariates` is (record, covariate)."""
     table = records.clean.table
+    if table.notes.literal and spec.rules == "nonmem":
+        return
     _check_namesakes(table, spec, "parameter", spec.parameters, individual)
     _check_namesakes(table, spec, "random effect", spec.effects, individual)
     if covariates.size and covariates.min() <= max(NO_VALUE):
@@ -33,7 +35,7 @@ def check_columns(
             if (row := _placeholder(column)) is not None and not spec.mentions(column[row]):
                 advice = f"Fill in a value, or let the model test for {column[row]:g}."
                 raise records.fault(row, name, f"{name} is {column[row]:g}, far below every other. {advice}")
-    check_doses(spec, records, (*spec.covariates, *individual))
+    check_doses(spec, records, (*spec.columns, *individual))
 
 
 def check_doses(spec: Specification, records: Records, read: Collection[str] = ()) -> None:
@@ -73,7 +75,7 @@ def _check_routes(records: Records, spec: Specification, read: Collection[str]) 
     if not headers or table.named(names.ROUTES, besides=read) != headers:
         return  # a model that reads the route deals with it
     dose = is_dose(records.clean.values["EVID"])
-    first = spec.compartments[0]
+    first = spec.compartments[spec.default_state]
     add_cmt = f"Add a CMT column with each dose's compartment: {numbered(spec.compartments)}."
     for header in headers:
         codes, cells = table.labels(header)
@@ -98,13 +100,15 @@ def _check_routes(records: Records, spec: Specification, read: Collection[str]) 
 
 
 def _has_depot(spec: Specification) -> bool:
-    return not any(spec.compartments[0] in used for used in spec.reads())
+    return not any(spec.compartments[spec.default_state] in used for used in spec.reads())
 
 
 def check_measurements(records: Records, covariates: Sequence[str]) -> None:
     """Check the columns that matter only where DV is compared with a model, which takes `covariates`."""
     table = records.clean.table
     _check_dv_exists(table, covariates)
+    if table.notes.literal:
+        return
     if (row := _placeholder(records.dv)) is not None:
         message = f"DV is {records.dv[row]:g}, far below every other. For no value write . or set MDV to 1."
         raise records.fault(row, "DV", message)

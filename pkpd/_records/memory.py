@@ -31,6 +31,8 @@ class Notes:
     """The file's decimal mark: a cell like 1.250 that was left as text must still be refused later."""
     cleaned: bool = False
     """Whether the table has been read before. A numeric TIME is then elapsed time, whatever DATE says."""
+    literal: bool = False
+    """Whether a control stream has said what its columns are, so that no other name means anything."""
 
     @classmethod
     def of(cls, frame: pd.DataFrame) -> Self:

@@ -13,6 +13,9 @@ from pkpd._records import units
 
 STANDARD = ("ID", "TIME", "EVID", "AMT", "CMT", "RATE", "II", "ADDL", "SS", "DV", "MDV", "DVID", "CENS")
 
+WRITTEN = "WRITTEN_"
+"""Ahead of a standard name: that column as a control stream's data have it, where the table needs another."""
+
 DOSE_LEVELS = ("DOSE", "DOSEAMT", "DOSEAMOUNT", "DOSAGE", "DOSEA", "EXDOSE", "DOS")
 """These hold each dose in some tables, and in others the patient's dose on every row."""
 

@@ -10,6 +10,7 @@ from dosekit._runtime.lazy import cached_property
 from dosekit.errors import InputError, check_names
 from dosekit.tables import TableSource
 from pkpd._model import categories
+from pkpd._model.memory import derivation
 from pkpd._model.specification import Specification
 from pkpd._records import memory
 from pkpd._records.columns import doses, measurements, times
@@ -18,6 +19,7 @@ from pkpd._records.dialects.translate import read_columns
 from pkpd._records.dose_rules import COLUMNS
 from pkpd._records.endpoints import Endpoints
 from pkpd._records.labels import Label, position, unsigned
+from pkpd._records.names import WRITTEN
 from pkpd._records.table import RecordError
 
 __all__ = ["RecordError", "Records", "read_records"]
@@ -50,7 +52,11 @@ def read_records(
         sheet: The sheet of a workbook, if not the first one with records.
     """
     check_names(unknown, ("columns", "dayfirst", "decimal", "sheet"), "keyword")
-    clean = read_columns(source, columns, dayfirst, decimal, sheet, private=True)
+    return handed_out(read_columns(source, columns, dayfirst, decimal, sheet, private=True))
+
+
+def handed_out(clean: CleanColumns) -> pd.DataFrame:
+    """The frame for the user, whose parse is kept. `clean` must share no memory with what the user has."""
     table = clean.as_table()
     frame = table.frame.reset_index(drop=True)
     table.notes.attach(frame)
@@ -212,6 +218,8 @@ class Records:
 
     def covariate(self, name: str, category: categories.Category | None = None) -> np.ndarray:
         """A column as finite float64 values, or as a category's codes. A missing cell is an error."""
+        if self._table.notes.literal and WRITTEN + name in self._table.headers:
+            name = WRITTEN + name
         if not self.has(name):
             name = self._table.read_as(name) or name
         standard = name.upper()
@@ -219,6 +227,38 @@ class Records:
         if header is not None and standard in ("TIME", *COLUMNS) and header == self._table.find(standard):
             return getattr(self, name.lower()).astype(float, copy=False)
         return self._grouped(categories.column(self._table, name, category))
+
+    def derived(self, spec: Specification) -> list[np.ndarray]:
+        """The inputs that a model computes from the records."""
+        assert spec.derivation is not None
+        return spec.derivation.values(lambda name: self._item(name, spec), len(self))
+
+    def _item(self, name: str, spec: Specification) -> np.ndarray:
+        """One of `derivation.ITEMS`, which every table has, or else a column."""
+        if WRITTEN + name in self._table.headers or name not in (*derivation.ITEMS, "ID", "DV", "CMT"):
+            return self.covariate(name, spec.categories.get(name))
+        match name:
+            case derivation.NEW_INDIVIDUAL:
+                values = np.full(len(self), 2.0)
+                values[self.offsets[:-1]] = 1
+                values[0] = 0
+                return values
+            case derivation.OBSERVED_COMPARTMENT:
+                named = self._grouped(self._table.numbers("PCMT", 0)) if self.has("PCMT") else 0
+                return abs(np.where(self.evid == 0, self._item("CMT", spec), named))
+            case "NIREC":
+                return self.patient + 1
+            case "NDREC":
+                return np.arange(1, len(self) + 1) - self.offsets[self.patient]
+            case "MDV":
+                return ~self._counts
+            case "CMT" if self.has(name) and any(isinstance(x, str) for x in self.clean.labels[name].labels):
+                return (self.named_compartments(spec.compartments) + 1) * np.where(self.switches_off, -1, 1)
+            case "DV" | "CMT":
+                return self._grouped(self._table.numbers(name, 0)) if self.has(name) else np.zeros(len(self))
+            case "ID":
+                return self.covariate(name) if self.has(name) else np.ones(len(self))
+        return getattr(self, name.lower())
 
     def optional(self, name: str) -> np.ndarray:
         """A column of numbers, with NaN in its missing cells."""
@@ -229,13 +269,13 @@ class Records:
         lengths = doses.infusion_lengths(self._table, self.clean.values, covariates)
         return None if lengths is None else self._grouped(lengths)
 
-    def compartments(self, compartments: Sequence[str]) -> np.ndarray:
+    def compartments(self, compartments: Sequence[str], default: int = 0) -> np.ndarray:
         """The compartment that each dose enters, from 0. Other rows have 0."""
         if "CMT" not in self.clean.labels:
-            return np.zeros(len(self), np.int64)
+            return default * doses.is_dose(self.evid).astype(np.int64)
         dose = doses.is_dose(self.clean.values["EVID"])
         found = self.clean.labels["CMT"].resolve(
-            lambda x: position(x or 1, compartments, "compartment"), dose
+            lambda x: position(x or default + 1, compartments, "compartment"), dose
         )
         return self._grouped(found * dose)
 
@@ -252,6 +292,8 @@ class Records:
 
     def measured_outputs(self, spec: Specification) -> np.ndarray:
         """The output that each observation measures, from 0. Other rows have 0."""
+        if spec.rules == "nonmem":  # there the code tells the endpoints apart
+            return np.zeros(len(self), np.int64)
         with_error = [k for k, name in enumerate(spec.outputs) if spec.error_parts(name)]
         endpoints = Endpoints(
             spec.outputs, with_error, spec.compartments, spec.reads, spec.covariates, spec.output_cmt

@@ -83,6 +83,8 @@ class RecordTable(Table):
 
     def named(self, keys: Iterable[str], besides: Iterable[str] = ()) -> list[str]:
         """The headers that have one of `keys`, in that order, except the columns that `besides` names."""
+        if self.notes.literal:
+            return []
         headers = [header for key in keys if key in self.by_key for header in self.by_key[key]]
         if not headers:
             return headers

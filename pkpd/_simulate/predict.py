@@ -50,7 +50,7 @@ def predict(
         With `on_error="nan"`, `attrs["status"]` maps each ID that failed to its `Status`.
     """
     settings = engine.Options.of(options, predict)
-    spec = specification_of(model)
+    spec = specification_of(model, outputs)
     names = spec.reported if outputs is None else spec.selected(outputs)
     spec.variability(omega)
     table = Records.of(records)

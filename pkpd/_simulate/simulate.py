@@ -61,7 +61,7 @@ def simulate(
             `executor` (a `concurrent.futures` executor or a Dask client).
     """
     settings = engine.Options.of(options, simulate)
-    spec = specification_of(model)
+    spec = specification_of(model, outputs)
     names = spec.selected(outputs)
     regimen = as_regimen(doses)
     design = regimen_design(spec, regimen, times, at_dose, occasions)

@@ -49,7 +49,8 @@ def simulate_records(
         omega, replicates, uncertainty, **options: As in `simulate`.
     """
     settings = engine.Options.of(options, simulate_records)
-    spec = specification_of(model)
+    spec = specification_of(model, outputs)
+    spec.check_use("simulation")
     names = spec.selected(outputs)
     spec.values(parameters)  # each must be one number
     table = Records.of(records)

@@ -16,6 +16,7 @@ void dk_dose_next(block *b, lane *ln);
 void dk_dose_leftovers(block *b, lane *ln, const dose_order *order, double last, double interval);
 void dk_dose_infuse(block *b, lane *ln, const dose_order *order, double until);
 void dk_dose_follow_rates(block *b, lane *ln);
+void dk_remember(block *b, lane *ln);
 
 /* inflows.c */
 void dk_inflows_update(block *b, lane *ln);

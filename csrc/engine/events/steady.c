@@ -45,8 +45,9 @@ static void swap_agendas(lane *ln) {
     ln->waiting = other;
 }
 
-static bool adds(const lane *ln) { return ln->row[DK_ROW_STEADY] == DK_STEADY_ADD; }
-static bool goes_back(const block *b, const lane *ln) { return adds(ln) && !b->model->linear; }
+static bool adds(const lane *ln) { return ln->row[DK_ROW_STEADY] >= DK_STEADY_ADD; }
+static bool sums(const lane *ln) { return ln->row[DK_ROW_STEADY] == DK_STEADY_SUM; }
+static bool goes_back(const block *b, const lane *ln) { return adds(ln) && !sums(ln) && !b->model->linear; }
 
 /* The dose rows from the search's first to the lane's own, less those that leave this patient out. */
 #define EACH_DOSE_ROW(row, b, ln)                                                              \
@@ -201,7 +202,7 @@ static void start_replay(block *b, lane *ln) {
     }
 }
 
-/* Takes in the steady state with the trains. Returns whether it was added to something. */
+/* Takes in the steady state with the trains. Returns whether that without them must come off. */
 static bool take_trains(block *b, lane *ln) {
     steady *s = ln->steady;
     bool after_reset = s->first_row[DK_ROW_EVENT] == DK_RESET;
@@ -218,7 +219,7 @@ static bool take_trains(block *b, lane *ln) {
         swap_agendas(ln);
         for (int k = s->aside.count; k--;) dk_agenda_add(b, ln, agenda_item(b, &s->aside, k));
     }
-    return superposes || after_reset;
+    return !sums(ln) && (superposes || after_reset);
 }
 
 /* A run has ended. Starts the next, or ends the search. */

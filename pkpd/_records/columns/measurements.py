@@ -32,7 +32,7 @@ def read_measurements(table: RecordTable, evid: np.ndarray) -> dict[str, np.ndar
     values = {}
     if table.find("MDV") is not None:
         values["MDV"] = read_codes(table, "MDV", range(2))
-    if table.find("CENS") is not None:
+    if table.find("CENS") is not None and not table.notes.literal:
         values["CENS"] = _read_cens(table)
     if table.find("DV") is None:
         return values

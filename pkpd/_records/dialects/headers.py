@@ -43,6 +43,8 @@ def open_table(
     table = from_pandas_sas(table)
     if columns:
         table = _as_asked(table, columns)
+    if table.notes.literal:
+        return table
     table = _without_nonmem_synonyms(table)
     table = _without_excluded_rows(table)
     table = _with_standard_names(table)

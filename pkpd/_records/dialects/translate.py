@@ -14,6 +14,7 @@ from pkpd._records.dialects.headers import open_table
 from pkpd._records.dialects.pmetrics import from_pmetrics
 from pkpd._records.dialects.rxode2 import from_rxode2
 from pkpd._records.dialects.stated_units import check_units, refuse_relative_doses
+from pkpd._records.table import RecordTable
 
 
 def read_columns(
@@ -29,6 +30,8 @@ def read_columns(
     table = open_table(source, columns, decimal, sheet)
     if private and not isinstance(source, str | os.PathLike):
         table = dataclasses.replace(table, frame=table.frame.copy())
+    if table.notes.literal:
+        return as_they_are(table)
     clean = CleanColumns.of(from_rxode2(from_pmetrics(table)), dayfirst)
     check_units(clean)
     refuse_relative_doses(clean, confirmed="AMT" in (columns or {}).values())
@@ -39,5 +42,12 @@ def read_columns(
         if (longer := add_rows(clean)) is not None:
             clean = CleanColumns.of(longer, dayfirst)
     clean = monolix.merge_lists(clean)
+    check_order(clean.table, clean.patients, clean.values)
+    return clean
+
+
+def as_they_are(table: RecordTable) -> CleanColumns:
+    """For a table that is in NONMEM's form, and in no other."""
+    clean = CleanColumns.of(table, dayfirst=None)
     check_order(clean.table, clean.patients, clean.values)
     return clean
