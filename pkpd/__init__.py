@@ -16,6 +16,8 @@ from pkpd._design.regimen import Regimen, doses
 from pkpd._estimate.convergence import Convergence, ConvergenceWarning
 from pkpd._estimate.estimate import estimate
 from pkpd._estimate.fit import Fit
+from pkpd._formats.nonmem.run import NonmemRun, read_nonmem
+from pkpd._formats.source import ModelFileError
 from pkpd._model.endpoints import Binary, Error, Likelihood, NegativeBinomial, Ordinal, Poisson, TimeToEvent
 from pkpd._model.equations import Equations, Transit
 from pkpd._model.estimation import NormalPrior, WishartPrior
@@ -39,7 +41,9 @@ __all__ = [
     "Fit",
     "Likelihood",
     "Model",
+    "ModelFileError",
     "NegativeBinomial",
+    "NonmemRun",
     "NormalPrior",
     "Ordinal",
     "Poisson",
@@ -62,6 +66,7 @@ __all__ = [
     "library",
     "model",
     "predict",
+    "read_nonmem",
     "read_records",
     "recommend",
     "sensitivities",

@@ -1,0 +1,1 @@
+"""Runs the readers of model files on other authors' models, which are kept outside the project."""

@@ -1,0 +1,1 @@
+"""The reader of NONMEM runs: a control stream, its data, and the files that NONMEM wrote."""

@@ -1,0 +1,1 @@
+"""Abbreviated code: its syntax, its functions and its rules."""

@@ -1,0 +1,1 @@
+"""The records that declare a model, and the specification that they make with its code."""
