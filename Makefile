@@ -6,7 +6,15 @@ BIN := $(VENV)/bin
 INSTALL := $(BIN)/pip install --quiet --no-compile --prefer-binary
 BUILD_INPUTS := pyproject.toml setup.py csrc/build.py $(shell find csrc -name '*.[ch]')
 
-.PHONY: help demo test test-slow lint bench docs clean
+PLATFORMS ?= manylinux_2_28_x86_64 win_amd64
+ZIG := $(shell grep -o 'ziglang[^;]*' pyproject.toml)
+TOOLS := build/tools
+WINDOWS_PYTHON := build/windows-python
+
+# Libraries are installed without bytecode. Unless Python may write it, each process compiles them again.
+unexport PYTHONDONTWRITEBYTECODE
+
+.PHONY: help demo test test-slow lint bench docs wheels clean
 
 help:
 	@echo "make demo       simulate a population with each kernel and write dosekit-demo.html"
@@ -15,6 +23,7 @@ help:
 	@echo "make lint       ruff and mypy"
 	@echo "make bench      time dosekit against its peers"
 	@echo "make docs       rebuild the API reference from the docstrings"
+	@echo "make wheels     build the Linux and Windows wheels into dist; needs Linux and micromamba"
 	@echo "make clean      remove .venv and everything built"
 
 demo: $(VENV)/core.installed
@@ -39,11 +48,28 @@ bench: $(VENV)/peers.installed $(VENV)/stable-baselines3.added
 docs: $(VENV)/test.installed
 	$(BIN)/python docs/build_api.py
 
+# Each is built from the source archive, which shows that it is complete. setup.py lists the platforms.
+wheels: $(TOOLS)/installed $(if $(filter win%,$(PLATFORMS)),$(WINDOWS_PYTHON)/libs)
+	for platform in $(PLATFORMS); do \
+	    DOSEKIT_PLATFORM=$$platform DOSEKIT_WINDOWS_PYTHON="$(CURDIR)/$(WINDOWS_PYTHON)" \
+	        $(TOOLS)/bin/python -m build --quiet --no-isolation . || exit; \
+	done
+
 clean:
-	rm -rf $(VENV) build dist *.egg-info */_native*.so
+	rm -rf $(VENV) build dist *.egg-info */_native*.so */_native*.pyd
 
 $(BIN)/pip:
 	$(PYTHON) -m venv $(VENV)
+
+$(TOOLS)/installed: pyproject.toml
+	$(PYTHON) -m venv $(TOOLS)
+	$(TOOLS)/bin/pip install --quiet --no-compile --upgrade build cffi setuptools "$(ZIG)"
+	touch $@
+
+# The oldest that the wheel serves, for its headers and its import library.
+$(WINDOWS_PYTHON)/libs:
+	micromamba create --yes --quiet --prefix "$(CURDIR)/$(WINDOWS_PYTHON)" --platform win-64 \
+	    --override-channels --channel conda-forge python=3.11
 
 # Libraries that are too large for an extra. The browser tests also need chromium on PATH.
 $(VENV)/stable-baselines3.added: | $(BIN)/pip

@@ -26,7 +26,7 @@ import pkpd
 def saturable(depot, central, *, KA=1.2, V=50.0, VMAX=10.0, KM=1.0, eta_vmax, eta_v):
     cp = central / (V * np.exp(eta_v))
     ddt = {"depot": -KA * depot, "central": KA * depot - VMAX * np.exp(eta_vmax) * cp / (KM + cp)}
-    return pkpd.Equations(ddt, {"cp": cp}, {"cp": pkpd.Error(proportional=0.2)})
+    return pkpd.Equations(ddt, {"cp": cp}, {"cp": pkpd.Error(proportional_sd=0.2)})
 """
 
 INPUTS = [

@@ -1,0 +1,36 @@
+# The tests that each stage of .ci/run repeats, as arguments to pytest. `tests` and `slow_tests` run them all.
+
+QUICKLY=(-q -n 2 --dist loadfile --durations=5 -m "not slow and not subprocess")
+
+# How far another platform's results may be from Linux's. Their C libraries round differently.
+ROUNDING=1e-7
+
+# Whatever runs our C or generated code, without the files that spend their time in Python or in training.
+KERNEL_TESTS=(
+    tests/dosekit/{solvers,features,prepared,test_summary.py,test_censoring.py}
+    tests/faults/test_{concurrency,executors}.py
+    tests/mcrpc/test_{learners,scores,saving}.py
+    tests/{fracsim,pkpd,bcg}
+    --ignore=tests/pkpd/records
+    --ignore-glob=*/test_*{command,drugx_planner,drugx_published,plots,study,training,validation}*.py
+)
+
+# Whatever leans on a library, which is nearly everything.
+LIBRARY_TESTS=(tests --ignore=tests/project)
+
+# The kernels, and what Windows does in its own way: files, encodings, threads and Ctrl-C.
+WINDOWS_TESTS=(
+    tests/dosekit/{solvers,features,prepared,tables,test_cli.py,test_storage.py,test_summary.py}
+    tests/faults/test_{cache,concurrency,interrupt}.py
+    tests/fracsim/{test_*.py,memory}
+    tests/pkpd/dosing
+    tests/mcrpc/test_{learners,scores,saving}.py
+)
+
+# Emulation is some ten times slower. These reach each folder of the C, and each operation of the compiler.
+ARM64_TESTS=(
+    tests/dosekit/solvers/test_{compiler,ode}.py
+)
+MORE_ARM64_TESTS=(
+    tests/fracsim/test_{orders,callbacks}.py
+)

@@ -1,0 +1,64 @@
+"""Runs one piece of work through each kernel, to compare the results of two platforms.
+
+`python -m workloads save FILE` on one, and then `python -m workloads compare FILE TOLERANCE` on the other.
+"""
+
+import sys
+
+import numpy as np
+from scipy import special
+
+from bench import ours
+from bench.headline import W1, W2, W3, W4
+from dosekit import ode
+from dosekit.summary import RunningSummary
+from tests.faults.calls import CALLS, patients
+
+PATIENTS = 37
+"""Several packs, and then one that is not full."""
+
+NEGLIGIBLE = 1e-6
+"""Of a workload's largest value. An error in a smaller one counts as if it had this size."""
+
+C_FUNCTIONS = (np.sin, np.cos, np.tanh, np.cbrt, np.arcsin, np.arccos, np.arctan, np.floor, np.log1p)
+C_FUNCTIONS += (special.erf, special.erfc, special.gamma, special.gammaln)
+
+
+def through_the_c_library(t, y, x):
+    return [function(x / 2) - value for function, value in zip(C_FUNCTIONS, y, strict=True)]
+
+
+def crowded(t, y, x):
+    """So many terms are alive at once that the kernel's stack frame takes several pages."""
+    terms = [np.exp(-x * y[0] / k) for k in range(1, 300)]
+    total = sum(terms)
+    return [sum(np.tanh(term / total) for term in terms) - y[0]]
+
+
+def results():
+    x = patients(PATIENTS)
+    found = {name: call(x) for name, call in CALLS.items()}
+    for workload in (W1, W2, W3, W4):
+        found[workload.name] = ours.simulation(workload, workload.patients(PATIENTS))()
+    found["C library"] = ode.solve(through_the_c_library, (0, 1), np.ones(len(C_FUNCTIONS)), [1], args=(x,)).y
+    found["large frame"] = ode.solve(crowded, (0, 1), [0.1], [1], args=(x,)).y
+    found["summary"] = RunningSummary(found["explicit"]).sd
+    return found
+
+
+def compare(path, tolerance):
+    expected = np.load(path)
+    errors = {}
+    for name, found in results().items():
+        size = np.abs(expected[name])
+        errors[name] = np.max(np.abs(found - expected[name]) / (size + NEGLIGIBLE * size.max()))
+        print(f"{name:24} {errors[name]:.1e}")
+    if differing := [name for name, error in errors.items() if not error <= tolerance]:
+        sys.exit(f"These differ by more than {tolerance:g}: {', '.join(differing)}")
+
+
+if __name__ == "__main__":
+    if sys.argv[1] == "save":
+        np.savez(sys.argv[2], **results())
+    else:
+        compare(sys.argv[2], float(sys.argv[3]))
