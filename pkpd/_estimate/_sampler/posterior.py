@@ -7,7 +7,7 @@ import numpy as np
 from dosekit._runtime import parallel
 from dosekit._stats import draws
 from dosekit.errors import SolverError
-from pkpd._estimate._sampler.particles import Particles, Proposal, Swarms, propose, settle
+from pkpd._estimate._sampler.particles import Proposal, Swarms
 from pkpd._estimate._search.descent import NEAR_STARTS, descend, starting_points
 from pkpd._estimate._search.scouts import SURVEY, Scouts, scout
 from pkpd._estimate._search.state import IMPOSSIBLE, VALUE, Searches
@@ -85,19 +85,16 @@ def _sample(
     swarm = effort.particles(count, size)
     streams = id_streams(problem.ids[patients])
     proposal, impossible = _proposal(problem, patients, modes, effort.prior)
-    swarms = Swarms.empty(len(patients), swarm, size)
+    swarms = Swarms(proposal, swarm)
     active = np.arange(len(patients))
     uneven = np.zeros(len(patients), bool)
     columns = np.arange(swarm * (size + 2), dtype=np.uint64)
     for turn in range(MAX_ROUNDS):
         noise = draws.normals(draws.label(key, "posterior", effort is HARD, turn), streams[active], columns)
         noise = noise.reshape(len(active), swarm, size + 2)
-        trials = Particles.empty(len(active), swarm, size)
-        propose(swarms, proposal, active, noise, trials)
+        trials = swarms.propose(active, noise)
         trials.log_p[:] = _log_posterior(problem, patients[active], trials.point, impossible[active])
-        offsets = noise[:, 0, -1] * 1e6 % 1.0  # a spare uniform, from the low digits of a normal
-        running = settle(swarms, active, trials, noise[..., -1].copy(), offsets, np.empty(swarm))
-        active = active[:running]
+        active = swarms.settle(active, noise, trials)
         if turn == 0 and effort is EASY:
             uneven = swarms.efficiency < EVEN
             active = active[~uneven[active]]
