@@ -22,6 +22,7 @@ from pkpd._model.endpoints import Binary, Error, Likelihood, NegativeBinomial, O
 from pkpd._model.equations import Equations, Transit
 from pkpd._model.estimation import NormalPrior, WishartPrior
 from pkpd._model.model import Model, model
+from pkpd._population.fit import fit_population
 from pkpd._records.records import RecordError, read_records
 from pkpd._simulate.predict import predict
 from pkpd._simulate.record_simulation import RecordSimulation
@@ -63,6 +64,7 @@ __all__ = [
     "doses",
     "estimate",
     "drugx",
+    "fit_population",
     "library",
     "model",
     "predict",

@@ -1,6 +1,5 @@
 """What a population fit is asked, and what it finds. Both are plain data, and pickle."""
 
-from collections.abc import Mapping
 from dataclasses import dataclass, field
 from enum import StrEnum
 from typing import NamedTuple
@@ -8,7 +7,6 @@ from typing import NamedTuple
 import numpy as np
 
 from dosekit import _engine as engine
-from pkpd._model.effects import EffectKey
 from pkpd._model.specification import Specification
 from pkpd._records.records import Records
 
@@ -23,18 +21,15 @@ class Question:
     """A model, its records and the arguments of `fit_population`. The model's values are the start."""
 
     spec: Specification
+    """Its `estimation` includes what the call fixes and bounds, and its priors."""
     records: Records
     method: str | None = None
     """One of `METHODS`. The question that comes back with the `Estimates` has the one that was used."""
-    fixed: tuple[EffectKey, ...] = ()
-    """Parameters, variances by their effect's name, and covariances by pair, beside the model's own."""
-    bounds: Mapping[str, tuple[float, float]] = field(default_factory=dict)
-    """These replace the model's own."""
     covariance: str | None = "sandwich"
     """One of `COVARIANCES`, or None for no standard errors."""
     max_iterations: int = MAX_ITERATIONS
     """With 0, the objective is evaluated at the model's values."""
-    carry: str = "backward"
+    carry: str | None = None
     individual: tuple[str, ...] = ()
     occasions: str | None = None
     options: engine.Options = field(default_factory=engine.Options)
@@ -96,7 +91,7 @@ class Estimates:
     upper: np.ndarray
     """The bounds in force, whether the user or the model sets them."""
     covariance: np.ndarray | None
-    """Of the `values`. None if it failed or was not asked for; NaN for what is at a bound or unidentifiable."""
+    """Of the `values`. None if it failed or was not asked for; NaN where one is bounded or unidentifiable."""
     subjects: SubjectEstimates
     observations: int
     iterations: int

@@ -75,9 +75,9 @@ def _chains(model: ModelGraph, effects: list[Expr]) -> dict[Expr, _Chain]:
     chains = {effect: _Chain(effect, 1, False, ()) for effect in effects}
     for node in model.nodes:
         inside = [k for k, operand in enumerate(node.args) if operand in random]
-        if len(inside) == 1 and node.args[inside[0]] in chains:
-            if longer := _extended(chains[node.args[inside[0]]], node, inside[0]):
-                chains[node] = longer
+        chain = chains.get(node.args[inside[0]]) if len(inside) == 1 else None
+        if chain and (longer := _extended(chain, node, inside[0])):
+            chains[node] = longer
     return chains
 
 

@@ -38,7 +38,7 @@ class ModelGraph:
 
 
 class Formulas:
-    """Expressions of a subject's constants, with their derivatives by some parameters, for NumPy to compute."""
+    """Expressions of a subject's constants, with their derivatives by some parameters, in NumPy."""
 
     def __init__(self, roots: Sequence[Expr], parameters: Mapping[int, Expr]) -> None:
         """`parameters` are by their position among the model's inputs."""
@@ -50,14 +50,22 @@ class Formulas:
         nodes = compiler.walk([*roots, *(node for own in slopes for node in own.values())])
         self._steps = [(x.index, x.op, [arg.index for arg in x.args]) for x in nodes if x.args]
         self._inputs = [(x.index, *x.value) for x in nodes if x.op == "input"]
+        self.reads = [position for _, kind, position in self._inputs if kind == "p"]
+        """The positions of the inputs that they use."""
         self._literals = {x.index: np.float64(x.value) for x in nodes if x.op == "literal"}
 
     def at(
-        self, values: np.ndarray, captured: Sequence[float], columns: Mapping[int, np.ndarray], count: int
+        self,
+        values: np.ndarray,
+        captured: Sequence[float],
+        columns: Mapping[int, np.ndarray],
+        count: int,
+        size: int = 0,
     ) -> tuple[np.ndarray, np.ndarray]:
         """The values (subject, root) and the derivatives (subject, root, parameter).
 
         `values` are the parameters', and `columns` has the other inputs of `count` subjects by position.
+        Zeros fill the roots up to `size`.
         """
         known: dict[int, np.ndarray | np.float64] = dict(self._literals)
         for index, kind, position in self._inputs:
@@ -68,8 +76,8 @@ class Formulas:
         with np.errstate(all="ignore"):
             for index, op, operands in self._steps:
                 known[index] = compiler.NUMERIC[op](*map(known.__getitem__, operands)) * 1.0
-        results = np.empty((count, self.size))
-        slopes = np.zeros((count, self.size, len(values)))
+        results = np.zeros((count, max(size, self.size)))
+        slopes = np.zeros((*results.shape, len(values)))
         for k, index in enumerate(self._roots):
             results[:, k] = known[index]
         for k, j, index in self._slopes:

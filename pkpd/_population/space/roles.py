@@ -23,6 +23,7 @@ class Roles(NamedTuple):
     """Those that the model cannot take below 0, such as a lag or the argument of a root."""
     additive: frozenset[int]
     """Those that act as an offset or an exponent. The others act as factors."""
+    exponents: frozenset[int]
 
 
 def roles_of(model: ModelGraph) -> Roles:
@@ -39,8 +40,10 @@ def roles_of(model: ModelGraph) -> Roles:
         ):
             never_negative.add(j)
     with_parameters = model.dependents(model.parameters)
-    additive = [j for j, node in enumerate(model.parameters) if _is_offset(model, with_parameters, node)]
-    return Roles(frozenset(even), frozenset(never_negative), frozenset(additive))
+    reached = [_static_uses(model, with_parameters, node) for node in model.parameters]
+    additive = frozenset(j for j, uses in enumerate(reached) if uses)
+    exponents = frozenset(j for j, uses in enumerate(reached) if "exponent" in uses)
+    return Roles(frozenset(even), frozenset(never_negative), additive, exponents)
 
 
 def _is_even(model: ModelGraph, parts: dict[Expr, list[str]], parameter: Expr) -> bool:
@@ -57,8 +60,9 @@ def _is_even(model: ModelGraph, parts: dict[Expr, list[str]], parameter: Expr) -
     return all(part in _SDS for node in flipped for part in parts[node])
 
 
-def _is_offset(model: ModelGraph, with_parameters: set[Expr], parameter: Expr) -> bool:
-    """Whether arithmetic takes it into an exponent, or adds it to something that has no parameter."""
+def _static_uses(model: ModelGraph, with_parameters: set[Expr], parameter: Expr) -> set[str]:
+    """Whether arithmetic takes it into an "exponent", or makes it an "offset" to what has no parameter."""
+    uses = set()
     pending = [parameter]
     seen = set(pending)
     while pending:
@@ -67,10 +71,10 @@ def _is_offset(model: ModelGraph, with_parameters: set[Expr], parameter: Expr) -
             if user in model.timed or user in seen:
                 continue
             if user.op in ("exp", "expm1", "tanh") or (user.op == "pow" and user.args[1] is node):
-                return True
+                uses.add("exponent")
             if user.op in ("add", "sub") and not with_parameters.issuperset(user.args):
-                return True
+                uses.add("offset")
             if user.op in _ARITHMETIC:
                 seen.add(user)
                 pending.append(user)
-    return False
+    return uses

@@ -57,6 +57,7 @@ class ParameterSpace:
     """Whether its sign makes no difference at all, so that it keeps that of its start."""
     multiplies: np.ndarray
     """Whether it acts as a factor, so that the objective is nearer a parabola in its logarithm."""
+    is_exponent: np.ndarray
     pivots: np.ndarray
     """For an entry of a Cholesky factor, the SD at the start of the effect in its row. Otherwise 0."""
     moving: tuple[int, ...]
@@ -70,8 +71,9 @@ class ParameterSpace:
         self._fixed |= {frozenset([name]) for name in from_columns}
         self._defaults = np.array([*spec.parameters.values()], float)
         in_sigma = {name for rows in estimation.sigma for row in rows for name in row}
-        derived = in_sigma.union(estimation.mirrors)
-        own = [name for name in spec.parameters if name not in derived and not self._is_fixed(name)]
+        self.derived = in_sigma.union(estimation.mirrors)
+        """The parameters that are entries of a covariance matrix."""
+        own = [name for name in spec.parameters if name not in self.derived and not self._is_fixed(name)]
         self._own = np.array([spec.inputs[name] for name in own], int)
         self._coordinates: list[_Coordinate] = [self._parameter(name, roles) for name in own]
         self._residuals = [self._add_residuals(rows) for rows in estimation.sigma]
@@ -89,6 +91,7 @@ class ParameterSpace:
         self.even = np.array([entry.even for entry in entries], bool)
         self.unsigned = np.array([entry.unsigned for entry in entries], bool)
         self.multiplies = np.array([entry.multiplies for entry in entries], bool)
+        self.is_exponent = np.array([entry.is_exponent for entry in entries], bool)
         self.pivots = np.array([entry.pivot for entry in entries], float)
         self._own_slopes = np.zeros((len(self._defaults), len(self)))
         self._own_slopes[self._own, np.arange(len(own))] = 1
@@ -130,6 +133,14 @@ class ParameterSpace:
         upper[self.unsigned & (self.start < 0)] = 0
         return lower, upper
 
+    def parameter_limits(self) -> tuple[np.ndarray, np.ndarray]:
+        """The same for each of the model's parameters."""
+        named = [self.spec.inputs[name] for name in self.names[: self._effect_span.start]]
+        limits = np.outer([-1, 1], np.full(len(self._defaults), np.inf))
+        limits[:, named] = np.array(self.limits())[:, : len(named)]
+        limits[0, [j for j, (row, column) in self._mirrors.items() if row == column]] = 0
+        return limits[0], limits[1]
+
     def coordinates_of(self, spec: Specification) -> np.ndarray:
         """The point that has the defaults and variances of `spec`, which is the same model."""
         values = np.array([*spec.parameters.values()], float)
@@ -166,7 +177,7 @@ class ParameterSpace:
         unsigned = even and (lower <= 0 < start or start < 0 <= upper)
         if unsigned:
             lower, upper = (-upper, upper) if start > 0 else (lower, -lower)
-        return _Coordinate(name, start, lower, upper, even, unsigned, multiplies, 0.0)
+        return _Coordinate(name, start, lower, upper, even, unsigned, multiplies, position in roles.exponents)
 
     def _add_residuals(self, rows: Triangle) -> _Residuals:
         spec = self.spec
@@ -211,10 +222,7 @@ class ParameterSpace:
         first = len(self._coordinates)
         for name, (i, j), value in zip(names, factor.free, factor.coordinates(start), strict=True):
             pivot = math.sqrt(start.matrix[i, i])
-            is_sd = i == j
-            self._coordinates.append(
-                _Coordinate(name, value, -math.inf, math.inf, is_sd, False, is_sd, pivot)
-            )
+            self._coordinates.append(_Coordinate(name, value, even=i == j, multiplies=i == j, pivot=pivot))
         return slice(first, len(self._coordinates))
 
 
@@ -223,12 +231,13 @@ class _Coordinate(NamedTuple):
 
     name: str
     start: float
-    lower: float
-    upper: float
-    even: bool
-    unsigned: bool
-    multiplies: bool
-    pivot: float
+    lower: float = -math.inf
+    upper: float = math.inf
+    even: bool = False
+    unsigned: bool = False
+    multiplies: bool = False
+    is_exponent: bool = False
+    pivot: float = 0.0
 
 
 def _enter(

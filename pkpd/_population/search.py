@@ -1,0 +1,131 @@
+"""The search for the population's parameters: steps down a quadratic model, within a trust region."""
+
+import math
+from collections.abc import Callable
+from typing import NamedTuple
+
+import numpy as np
+
+from pkpd._population.conditional.objective import TIGHT, Evaluation, Objective
+from pkpd._population.quadratic import Curvature, Quadratic
+from pkpd._population.space.units import Units
+
+SETTLED = 1e-6
+"""The search ends when its model promises less than this fall in half the objective. The estimates are then
+within about a thousandth of a standard error."""
+
+LONGEST_STEP = 1.5
+"""In `Units`: a factor of 4.5 in a rate or a volume."""
+SHORTEST_STEP = 1e-8
+LOOSE = 0.05
+"""The most that a mode may be off, in posterior SDs, while the objective is still falling fast."""
+MODE_SHARE = 0.01
+"""The share of a step's promised fall that the modes' errors may hide."""
+MODE_ERROR = 0.1
+"""A member's value is off by about this times the square of its mode's error."""
+
+# Falls in half the objective, for each subject. They were chosen on scattered starts of the reference fits.
+MEANS_FAR_OFF = 1.0
+LONG_STEP = 0.3
+
+SINGULAR_WIDTH = 20
+"""Laplace's objective falls without limit as a subject's Hessian becomes singular. A search is drawn into
+that once a posterior variance stays at this many times the prior's."""
+
+
+class Descent(NamedTuple):
+    """Where a search ended."""
+
+    evaluation: Evaluation
+    information: np.ndarray
+    iterations: int
+    is_settled: bool
+    """Whether its model of the objective sees no way down."""
+
+
+def descend(
+    objective: Objective,
+    start: Evaluation,
+    limit: int,
+    report: Callable[[Evaluation], None],
+    hessian: np.ndarray | None = None,
+) -> Descent:
+    """At most `limit` steps from `start`. `hessian`, if given, replaces the information while it is near."""
+    here = start
+    curvature = Curvature(objective.size, start, hessian)
+    radius = LONGEST_STEP
+    iterations = 0
+    is_trapped = False
+    information = objective.information(here)
+    while True:
+        units = Units(objective.space, here.position.coordinates, information)
+        model = Quadratic(curvature.at(here, units, information), here.gradient * units.sizes, *units.room())
+        step = model.step(LONGEST_STEP)
+        is_settled = model.fall(step) < SETTLED
+        if is_settled or is_trapped or iterations >= limit or radius < SHORTEST_STEP:
+            if here.tolerance == TIGHT:
+                return Descent(here, information, iterations, is_settled)
+            tighter = objective.at(here.position.coordinates, here)
+            if tighter.value == np.inf:
+                return Descent(here, information, iterations, False)
+            here = tighter
+            continue
+
+        if abs(step).max() > radius:
+            step = model.step(radius)
+        step = _means_first(objective, model, step, radius)
+        promised = model.fall(step)
+        trial = _trial(objective, here, units.moved(step), promised)
+        achieved = _achieved(objective, here, trial)
+        if trial.impossible == here.impossible:
+            curvature.learn(here, trial)
+        radius = _next_radius(radius, abs(step).max(), achieved, promised)
+        if achieved > 0:
+            is_trapped = min(here.widths.max(), trial.widths.max()) > SINGULAR_WIDTH
+            here = trial
+            information = objective.information(here)
+            iterations += 1
+            report(here)
+
+
+def _means_first(objective: Objective, model: Quadratic, step: np.ndarray, radius: float) -> np.ndarray:
+    """`step`, or one that holds the variances if the other coordinates have far to go.
+
+    The variances would grow to cover that distance, and then let in modes that the true ones rule out.
+    """
+    enough = MEANS_FAR_OFF * objective.size
+    if model.fall(step) < enough:
+        return step
+    is_held = objective.space.pivots > 0
+    narrower = model._replace(
+        lower=np.where(is_held, 0, model.lower), upper=np.where(is_held, 0, model.upper)
+    )
+    without = narrower.step(radius)
+    return without if model.fall(without) > enough else step
+
+
+def _trial(objective: Objective, here: Evaluation, coordinates: np.ndarray, promised: float) -> Evaluation:
+    """After a long step the modes are sought from 0, so that none keeps to a basin of the start's."""
+    for_each = max(promised, 0) / objective.size
+    tolerance = min(max(math.sqrt(MODE_SHARE * for_each), TIGHT), LOOSE)
+    return objective.at(coordinates, here if for_each < LONG_STEP else None, tolerance)
+
+
+def _achieved(objective: Objective, here: Evaluation, trial: Evaluation) -> float:
+    """How far the objective fell. Where its errors could hide that, the gradients tell."""
+    if trial.impossible != here.impossible:
+        return math.inf if trial.impossible < here.impossible else -math.inf
+    fall = here.value - trial.value
+    if abs(fall) > objective.noise + objective.size * MODE_ERROR * max(here.tolerance, trial.tolerance) ** 2:
+        return fall
+    step = trial.position.coordinates - here.position.coordinates
+    return float(-(here.gradient + trial.gradient) @ step / 2)
+
+
+def _next_radius(radius: float, length: float, achieved: float, promised: float) -> float:
+    """The usual rule (Nocedal and Wright, algorithm 4.1), after a step of some `length`."""
+    if achieved <= max(promised / 4, 0):
+        return length / 4 if achieved <= 0 else length / 2
+    if achieved > promised / 2:
+        return min(max(radius, 3 * length), LONGEST_STEP)
+    return radius

@@ -1,0 +1,80 @@
+"""Local units for the coordinates, in which a change of 1 is large for each, whatever its size.
+
+A coordinate that acts as a factor moves on the scale of asinh(x / softness). That is its logarithm while it
+is well away from 0, and is linear through 0, so it can still change sign or reach a bound.
+"""
+
+import numpy as np
+
+from pkpd._population.space.space import ParameterSpace
+
+SOFTNESS = 0.1
+"""Of a factor's starting value. Its standard error takes that place if it is less."""
+FEW_ERRORS = 3
+MANY_ERRORS = 30
+"""A large exponent is a logarithm, unless its standard error shows that it has a small multiplier."""
+
+
+class Units:
+    """Those about one point."""
+
+    sizes: np.ndarray
+    """How far each coordinate moves for a unit."""
+    errors: np.ndarray
+    """Each one's standard error by the information, were the others known."""
+
+    def __init__(self, space: ParameterSpace, coordinates: np.ndarray, information: np.ndarray) -> None:
+        self._space = space
+        self._here = coordinates
+        self.errors = np.maximum(information.diagonal(), np.finfo(float).tiny) ** -0.5
+        is_entry = space.pivots > 0
+        softness = SOFTNESS * np.where(is_entry, space.pivots, abs(space.start))
+        softness = np.where(space.even, softness, np.minimum(softness, self.errors))
+        # An offset changes much by 1, unless it is both smaller and better known, or is far larger.
+        size = abs(coordinates)
+        large = np.where(space.is_exponent, np.minimum(size / 2, MANY_ERRORS * self.errors), size / 2)
+        offset = np.maximum(large, np.minimum(np.maximum(FEW_ERRORS * self.errors, size), 1))
+        linear = np.where(is_entry, np.maximum(space.pivots, abs(coordinates)), offset)
+        self._scale = np.where(space.multiplies, softness, linear)
+        self._origin = self._stretched(coordinates)
+        self.sizes = self.sizes_at(coordinates)
+
+    def sizes_at(self, coordinates: np.ndarray) -> np.ndarray:
+        return np.hypot(self._scale, coordinates * self._space.multiplies)
+
+    def offsets(self, coordinates: np.ndarray) -> np.ndarray:
+        """How many units other `coordinates` lie from here."""
+        return self._stretched(coordinates) - self._origin
+
+    def room(self) -> tuple[np.ndarray, np.ndarray]:
+        """The `offsets` of the bounds."""
+        return self.offsets(self._space.lower), self.offsets(self._space.upper)
+
+    def moved(self, step: np.ndarray) -> np.ndarray:
+        """The coordinates after a step. One that ends on a bound has it exactly."""
+        space = self._space
+        target = self._origin + step
+        coordinates = self._scale * np.sinh(target, out=target.copy(), where=space.multiplies)
+        lower, upper = self.room()
+        coordinates = np.where(step == 0, self._here, np.clip(coordinates, space.lower, space.upper))
+        coordinates = np.where(step <= lower, space.lower, np.where(step >= upper, space.upper, coordinates))
+        return np.where(space.unsigned, np.copysign(coordinates, space.start), coordinates)
+
+    def scaled(self, hessian: np.ndarray) -> np.ndarray:
+        """Second derivatives by the coordinates, in these units."""
+        return hessian * self.sizes * self.sizes[:, None]
+
+    def curvature(self, information: np.ndarray, gradient: np.ndarray) -> np.ndarray:
+        """The information in these units.
+
+        That of an SD vanishes at 0, although the objective is a parabola there, whose slope gives it.
+        """
+        curvature = self.scaled(information)
+        about_zero = np.divide(gradient, self._here, out=np.zeros(len(gradient)), where=self._here != 0)
+        least = about_zero * self._space.even * self.sizes**2
+        np.fill_diagonal(curvature, np.maximum(curvature.diagonal(), least))
+        return curvature
+
+    def _stretched(self, coordinates: np.ndarray) -> np.ndarray:
+        scaled = coordinates / self._scale
+        return np.where(self._space.multiplies, np.arcsinh(scaled), scaled)
