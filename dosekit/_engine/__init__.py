@@ -7,7 +7,7 @@ To run the same patients many times with new numbers, it makes the job `Frozen` 
 
 from dosekit._compiler import TIE
 from dosekit._engine.dispatch import run
-from dosekit._engine.frozen import Batch, Frozen
+from dosekit._engine.frozen import Batch, Frozen, Stepping
 from dosekit._engine.job import EXPOSURES, Covariates, Job, Order, Result, Suspended
 from dosekit._engine.options import Options
 from dosekit._engine.spec import DOSE_CLOCKS, Layout, Request
@@ -44,6 +44,7 @@ __all__ = [
     "Request",
     "Result",
     "Status",
+    "Stepping",
     "Suspended",
     "System",
     "run",

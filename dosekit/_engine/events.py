@@ -64,7 +64,7 @@ class Events:
     @property
     def first_times(self) -> np.ndarray:
         """Of each schedule, which must have an event."""
-        return self.matrix[self._bounds()[:-1], _TIME]
+        return self.matrix[self.bounds()[:-1], _TIME]
 
     @property
     def size(self) -> int:
@@ -79,7 +79,7 @@ class Events:
 
     def take(self, chosen: np.ndarray, sample_start: np.ndarray | None = None) -> "Events":
         """The `chosen` schedules. If they lie among samples, give where each one's samples start."""
-        index, starts = ranges(self._bounds(), chosen)
+        index, starts = ranges(self.bounds(), chosen)
         matrix = self.matrix[index]
         if sample_start is not None:
             sizes = sample_start[chosen + 1] - sample_start[chosen]
@@ -137,7 +137,7 @@ class Events:
         """All the schedules again for each of `origins`, from which their times then count."""
         matrix = np.tile(self.matrix, (len(origins), 1, 1))
         matrix[:, :, _TIME] += origins[:, None]
-        sizes = np.tile(np.diff(self._bounds()), len(origins))
+        sizes = np.tile(np.diff(self.bounds()), len(origins))
         return Events(matrix.reshape(-1, _COLUMNS), starts_of(sizes))
 
     def marked(self, edges: np.ndarray) -> "Events":
@@ -170,7 +170,7 @@ class Events:
         matrix[:, _SAMPLE] = owners
         # A reset cancels the trains before it, whose times may be on another clock.
         resets = np.flatnonzero(matrix[:, _KIND] == lib.DK_RESET)
-        last_reset = resets[np.searchsorted(resets, self._bounds()[1:]) - 1]
+        last_reset = resets[np.searchsorted(resets, self.bounds()[1:]) - 1]
         trains = np.flatnonzero((matrix[:, _REPEATS] > 0) & (np.arange(len(matrix)) > last_reset[owners]))
         first_dose = matrix[trains, _TIME]
         whose = owners[trains]
@@ -195,12 +195,13 @@ class Events:
             found += [given, given + length]
         return np.concatenate(found)
 
-    def _bounds(self) -> np.ndarray:
+    def bounds(self) -> np.ndarray:
+        """Where each schedule starts, and then the end."""
         return np.array([0, len(self)]) if self.starts is None else self.starts
 
     def _owners(self) -> np.ndarray:
         """The schedule of each event."""
-        return np.arange(self.schedules).repeat(np.diff(self._bounds()))
+        return np.arange(self.schedules).repeat(np.diff(self.bounds()))
 
     def _opening(self) -> np.ndarray:
         """Whether each event is a reset, or comes before the last one of its schedule."""
@@ -311,7 +312,7 @@ def stack(schedules: Sequence[Events]) -> Events:
 
 
 def joined(parts: Sequence[Events], count: int) -> Events:
-    """`count` schedules, each with its events from every part in turn. A part has that many, or one for all."""
+    """`count` schedules, each with its events of every part in turn. A part has as many, or one for all."""
     everyone = np.arange(count)
     each = [part.take(part.followed_by(everyone, None)) for part in parts]
     owners = np.concatenate([part._owners() for part in each])

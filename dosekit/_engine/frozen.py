@@ -1,15 +1,23 @@
 """A job that is set up once, and whose patients are run again and again with new numbers."""
 
+import functools
 from collections.abc import Sequence
 
 import numpy as np
 
-from dosekit._engine.job import EXPOSURES, Job, Order
-from dosekit._engine.native import NativeJob, raise_if_given_up
+from dosekit._engine import dispatch
+from dosekit._engine.events import NOTHING
+from dosekit._engine.job import EXPOSURES, Job, Order, Result, Suspended
+from dosekit._engine.native import THREAD_COST, NativeJob, raise_if_given_up
 from dosekit._engine.options import Options
 from dosekit._engine.system import System
 from dosekit._native import ffi, lib
 from dosekit._runtime import checks, parallel
+
+_RUN = ffi.typeof("dk_run *")
+_INTEGERS = ffi.typeof("int64_t[]")
+_BYTES = ffi.typeof("int8_t[]")
+_pointer = functools.partial(ffi.from_buffer, ffi.typeof("double[]"))
 
 
 class Frozen:
@@ -114,3 +122,67 @@ class Batch:
     def _work(self) -> None:
         if outcome := lib.dk_frozen_work(self.frozen.c, self._c):
             raise_if_given_up(outcome)
+
+
+class Stepping:
+    """A job that resumes and keeps its patients, set up once for many steps. Threads may share it.
+
+    The steps differ in their events and numbers, in their one sample a patient, and in whom they resume.
+    """
+
+    def __init__(self, system: System, job: Job, options: Options) -> None:
+        assert job.keep and job.resume and job.covariates is None and not job.windows
+        self._system = system
+        self._options = options
+        job = self._first = job._replace(events=NOTHING, resume=None)
+        native = self._native = NativeJob(system, job, options)
+        self._shape = (native.router.first.model.outputs, job.patients)
+        self._is_brief = job.patients * native.cost(self._shape[0]) < THREAD_COST
+        native.job.count = native.job.output_stride = job.patients
+        native.job.patient_stride = 1
+
+    def suits(self, job: Job) -> bool:
+        """Whether a job is one of its steps."""
+        return job.request is self._first.request and job.patients == self._first.patients
+
+    def run(self, job: Job) -> Result:
+        """As `run`, which takes over where a step is long enough for threads, or is not plain sailing."""
+        result = self._run_briefly(job) if self._is_brief and self._options.executor is None else None
+        return result or dispatch.run(self._system, job, self._options)
+
+    def _run_briefly(self, job: Job) -> Result | None:
+        before = job.resume
+        if before is None or before.multiplying is not None:
+            return None
+        count = job.patients
+        values = np.empty(self._shape)
+        status = np.empty(count, np.int8)
+        after = Suspended(np.empty(before.fields.shape), np.empty(before.doses.shape), before.routes.copy())
+        multiplying = np.zeros(count * self._system.layout.states, np.int8)
+        failed_at = np.empty(count)
+        row_start = job.events.bounds()
+
+        # Every array is held by a name or by the job until the run is over, so the pointers need not be.
+        run = ffi.new(_RUN, self._native.c[0])
+        c = run.job
+        is_as_first = job.varying is self._first.varying and job.parameters is self._first.parameters
+        _numbers = None if is_as_first else self._native.point_at_numbers(c, job)
+        c.rows = _pointer(job.events.matrix)
+        c.schedules = job.events.schedules
+        c.row_start = ffi.from_buffer(_INTEGERS, row_start)
+        if job.scales is not None:
+            c.scales = _pointer(job.scales)
+        c.samples = _pointer(job.samples)
+        c.resume = (_pointer(before.fields), _pointer(before.doses), before.doses.shape[1])
+        c.suspend = (_pointer(after.fields), _pointer(after.doses), before.doses.shape[1])
+        c.out = _pointer(values)
+        c.failed_at = _pointer(failed_at)
+        c.status = ffi.from_buffer(_BYTES, status)
+        run.detours = ffi.from_buffer(_BYTES, after.routes)
+        run.multiplying = ffi.from_buffer(_BYTES, multiplying)
+        outcome = lib.dk_run_work(run)
+        if outcome:
+            raise_if_given_up(outcome)
+        if outcome or np.count_nonzero(multiplying):
+            return None
+        return Result(values, status, None, after, c.steps)

@@ -76,17 +76,26 @@ class NativeJob:
         if target.room:
             target.doses = self.doubles(patients.doses)
 
+    def point_at_numbers(self, target: CData, job: Job) -> list[CData]:
+        """Give a `dk_job` the parameters of `job`. Returns what must live as long as it uses them."""
+        parameters = target.parameters = ffi.new(_DOUBLES, job.parameters + self.captured)
+        target.varying_count = len(job.varying)
+        if not job.varying:
+            return [parameters]
+        columns = [
+            ffi.from_buffer(_DOUBLES, np.ascontiguousarray(x, np.float64)) for x in job.varying.values()
+        ]
+        which = target.varying_which = ffi.new("int32_t[]", list(job.varying))
+        varying = target.varying = ffi.new("const double *[]", columns)
+        return [parameters, which, varying, *columns]
+
     def bytes(self, array: np.ndarray | None) -> CData:
         return ffi.NULL if array is None else self.keep(ffi.from_buffer(_BYTES, array))
 
     def _describe_parameters(self, job: Job) -> None:
         c = self.job
         c.patients = job.patients
-        c.parameters = self.keep(ffi.new("double[]", job.parameters + self.captured))
-        if job.varying:
-            c.varying_count = len(job.varying)
-            c.varying_which = self.keep(ffi.new("int32_t[]", list(job.varying)))
-            c.varying = self.keep(ffi.new("const double *[]", list(map(self.doubles, job.varying.values()))))
+        self._alive += self.point_at_numbers(c, job)
         if job.covariates is not None:
             c.covariate_count = len(job.covariates.which)
             c.covariate_which = self.keep(ffi.new("int32_t[]", job.covariates.which))

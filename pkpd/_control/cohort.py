@@ -84,6 +84,7 @@ class Cohort:
             history=History(spec, self._subjects) if checks.flag(history, "history") else None
         )
         self._last_step: LastStep | None = None
+        self._stepping: engine.Stepping | None = None
         self._stale = False
         """Whether `set` has changed an input since the outputs were computed."""
         self._state, self._values, self.status = self._start(self._subjects)
@@ -92,6 +93,9 @@ class Cohort:
 
     def __len__(self) -> int:
         return self._subjects.count
+
+    def __getstate__(self) -> dict[str, object]:
+        return vars(self) | {"_stepping": None}  # it points to compiled code
 
     def __repr__(self) -> str:
         return f"<Cohort of {len(self):,} patients on {self._spec.name}>"
@@ -354,6 +358,15 @@ class Cohort:
             return request
         return request._replace(infused=tuple(sorted({*request.infused, *given.infused})))
 
+    def _step(self, job: engine.Job) -> engine.Result:
+        if np.count_nonzero(
+            self.status
+        ):  # they fail again in every step, which only the whole run deals with
+            return engine.run(self._spec.system, job, self._options)
+        if self._stepping is None or not self._stepping.suits(job):
+            self._stepping = engine.Stepping(self._spec.system, job, self._options)
+        return self._stepping.run(job)
+
     def _start(self, subjects: Subjects) -> tuple[engine.Suspended, np.ndarray, np.ndarray]:
         """Patients at time 0: their state, their outputs and their status."""
         job = engine.Job(
@@ -417,7 +430,7 @@ class Cohort:
             resume=self._state,
             name_of=subjects.name_of,
         )
-        result = engine.run(self._spec.system, job, self._options)
+        result = self._step(job)
         assert result.suspended is not None
         if plan is not None or self._books:
             self._books.ran(plans, due, result.suspended.time, subjects)
