@@ -74,7 +74,7 @@ def _last_of_problem(path: str | os.PathLike[str], problem: int) -> OutputTable 
 def final_estimates(path: str | os.PathLike[str], problem: int) -> dict[str, float] | None:
     """Those of the problem's last step, under NONMEM's names. None if the file has no such step."""
     table = _last_of_problem(path, problem)
-    if table is None:
+    if table is None or not table.rows:  # a run that estimates nothing leaves only a header
         return None
     advice = "To take the initial values instead, pass estimates=False."
     if table.header[0] != "ITERATION":

@@ -46,6 +46,8 @@ class PredComparison(NamedTuple):
     """The largest difference."""
     relative: float
     """The largest difference over the sum of NONMEM's value and a thousandth of its largest."""
+    at_same_values: bool
+    """False if NONMEM estimated the values behind its table, and no .ext file says what they came to."""
 
 
 def read_nonmem(
@@ -265,9 +267,9 @@ class NonmemRun:
         # In a mixture NONMEM's PRED is that of each individual's likeliest class, which is the nearest one.
         gaps = np.min(abs(np.array(ours) - wanted), axis=0)
         sizes = abs(wanted) + _FLOOR * abs(wanted).max(initial=0) + np.finfo(float).tiny
-        return PredComparison(
-            file, len(wanted), float(gaps.max(initial=0)), float((gaps / sizes).max(initial=0))
-        )
+        largest = (float(each.max(initial=0)) for each in (gaps, gaps / sizes))
+        at_same_values = ext is not None or not self._parsed.steps.moves_values
+        return PredComparison(file, len(wanted), *largest, at_same_values)
 
     def fit(self, **options: Any) -> "PopulationFit":
         """Fit the model from its initial values, by its $ESTIMATION and $COVARIANCE.

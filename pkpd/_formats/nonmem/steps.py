@@ -90,6 +90,10 @@ class Steps:
         return int(self.last("Y")) if self.last("Y") in ("1", "2") else 0
 
     @property
+    def moves_values(self) -> bool:
+        return not all(map(_only_evaluates, self.estimations))
+
+    @property
     def imply_a_population(self) -> bool:
         """Whether they make sense only if the etas are between individuals."""
         is_conditional = self.last("METHOD") not in ("", "ZERO") or self.last("POSTHOC")

@@ -1,11 +1,13 @@
 """What the names and the statements of abbreviated code mean."""
 
+import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
 from dosekit._compiler import Expr
 from dosekit.errors import suggestion
 from pkpd._formats.nonmem.code import functions
+from pkpd._formats.nonmem.code.outcomes import possible_values
 from pkpd._formats.nonmem.code.recursion import element
 from pkpd._formats.nonmem.code.statements import CodeBlock
 from pkpd._formats.nonmem.code.tokens import Abbreviations
@@ -225,10 +227,24 @@ class NonmemProgram(Program):
         )
         if choices := self.words.abbreviations.choices.get((call.name, label)):
             return self._chosen(call, label, choices)
+        is_labelled = (call.name, label) in self.words.subscripts
+        if call.name == "THETA" and len(call.arguments) == 1 and not is_labelled:
+            subscript = self.value(call.arguments[0])
+            if subscript.op != "literal":
+                return self._indexed(subscript, names)
         name = names[self._subscript(call, len(names)) - 1]
         if call.name == "A" and self.block == "PK":  # the state has not advanced to this record yet
             return self.starts_afresh.where(0, self.previous(name, call.line))
         return self.input(name)
+
+    def _indexed(self, subscript: Expr, names: Sequence[str]) -> Expr:
+        """The element at a subscript that the code works out, or NaN if there is none."""
+        possible = possible_values(subscript)
+        value = self.graph.literal(math.nan)
+        for number, name in enumerate(names, 1):
+            if possible is None or number in possible:
+                value = subscript.equals(number).where(self.input(name), value)
+        return value
 
     def _chosen(self, call: Call, label: str, choices: list[int]) -> Expr:
         """The element that a data item selects, or 0 if it selects none."""

@@ -5,6 +5,7 @@ from collections.abc import Mapping, Sequence
 
 from dosekit import _compiler as compiler
 from dosekit._compiler import Expr
+from pkpd._formats.nonmem.code.outcomes import possible_values
 from pkpd._formats.nonmem.code.program import EXITED, NonmemProgram
 from pkpd._formats.nonmem.steps import MINUS_TWICE_LOG
 from pkpd._model.endpoints import EndpointFamily
@@ -87,23 +88,9 @@ def parts_of_y(program: NonmemProgram, residuals: Epsilons, stated: int) -> dict
             if not residuals.is_normal(value):
                 parts["draw"] = residuals.drawn(value)
     if not kind.is_literal(0):
-        may_be_doubled = any(node.is_literal(MINUS_TWICE_LOG) for node in _outcomes(kind))
+        may_be_doubled = MINUS_TWICE_LOG in (possible_values(kind) or [MINUS_TWICE_LOG])
         is_doubled = kind.equals(MINUS_TWICE_LOG) if may_be_doubled else program.graph.zero
         parts["log_likelihood"] = is_doubled.where(-prediction / 2, prediction.apply("log"))
         if "variance" in parts:
             parts["family"] = kind.equals(0).where(EndpointFamily.NORMAL, EndpointFamily.LIKELIHOOD)
     return parts
-
-
-def _outcomes(choice: Expr) -> list[Expr]:
-    """What some choices may come to. A value that is no constant may be any."""
-    found = {choice}
-    pending = [choice]
-    while pending:
-        node = pending.pop()
-        if node.op == "where":
-            fresh = set(node.args[1:]) - found
-            found |= fresh
-            pending += fresh
-    anything = choice.graph.literal(MINUS_TWICE_LOG)
-    return [node if node.op == "literal" else anything for node in found if node.op != "where"]
