@@ -17,6 +17,7 @@ from pkpd._estimate.convergence import Convergence, ConvergenceWarning
 from pkpd._estimate.estimate import estimate
 from pkpd._estimate.fit import Fit
 from pkpd._formats.nonmem.run import NonmemRun, read_nonmem
+from pkpd._formats.rxode2.reader import read_rxode2
 from pkpd._formats.source import ModelFileError
 from pkpd._model.endpoints import Binary, Error, Likelihood, NegativeBinomial, Ordinal, Poisson, TimeToEvent
 from pkpd._model.equations import Equations, Transit
@@ -70,6 +71,7 @@ __all__ = [
     "predict",
     "read_nonmem",
     "read_records",
+    "read_rxode2",
     "recommend",
     "sensitivities",
     "simulate",

@@ -54,15 +54,15 @@ class Program:
         self._heading: list[str] = []
         self._statements = 0
 
-    def unset(self, name: Name) -> Expr:
+    def unset(self, name: Name) -> Tree | Expr:
         """The value of a name that has not been assigned: usually an `input`."""
         raise self.source.error(name.line, f"{name.name} is not defined.")
 
-    def untaken(self, name: Name, value: Expr) -> Expr:
+    def untaken(self, name: Name, value: Expr) -> Tree | Expr:
         """That of a new variable where the `if` that gives it `value` does not."""
         return self.unset(name)
 
-    def call(self, call: Call) -> Tree | Expr:
+    def call(self, call: Call) -> Tree | Expr | Worked:
         """What a call stands for: usually an `Apply`, or the `Name` of an element."""
         raise self.source.unsupported(call.line, f"The function {call.name}")
 
@@ -102,8 +102,10 @@ class Program:
             raise self.source.error(tree.line, f"{what} must follow from constants alone.")
         return float(value.value)
 
-    def work(self, tree: Tree | Expr) -> Worked:
+    def work(self, tree: Tree | Expr | Worked) -> Worked:
         match tree:
+            case Worked():
+                return tree
             case Expr():
                 return Worked(tree, self._lister.term(tree))
             case Number():
@@ -129,9 +131,15 @@ class Program:
             return same[0]
         return Worked(value, Formula(function, tuple(operand.term for operand in operands)))
 
+    def step(self, worked: Worked, name: str = "") -> Worked:
+        """The same value as a definition of its own, which terms can share. It is no variable of the code."""
+        if not name and not isinstance(worked.term, Formula):
+            return worked
+        return Worked(worked.value, self._lister.add(Definition(name, worked.term), worked.value))
+
     def assign(self, name: str, value: Tree | Expr | Worked, line: int = 0, comment: str = "") -> Expr:
         """Set a variable. `to_python` shows it under this name, made fit for Python."""
-        worked = value if isinstance(value, Worked) else self.work(value)
+        worked = self.work(value)
         conditional = len(self.variables.maps) > 1
         definition = Definition(name, worked.term, comment, tuple(self._heading), conditional)
         self._heading.clear()
@@ -171,7 +179,7 @@ class Program:
         for tree, body in statement.cases:
             condition = self.work(tree)
             if condition.value.op != "literal":
-                cases.append((condition, self._assigned_by(body)))
+                cases.append((self.step(condition), self._assigned_by(body)))
             elif condition.value.value:
                 otherwise = body
                 break
@@ -189,9 +197,7 @@ class Program:
             *taken, result = (side.get(name) or before for side in sides)
             for (condition, _), worked in reversed(list(zip(cases, taken, strict=True))):
                 assert worked and result
-                chosen = self.formula("where", condition, worked, result)
-                # As a step of its own, so that a long chain of cases makes no deep term.
-                result = Worked(chosen.value, self._lister.add(Definition("", chosen.term), chosen.value))
+                result = self.step(self.formula("where", condition, worked, result))
             joined[name] = result
         for name, result in joined.items():
             assert result

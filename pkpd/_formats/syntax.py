@@ -106,6 +106,7 @@ class Command:
 
     tree: Tree
     line: int = 0
+    comment: str = ""
 
 
 Statement = Assign | If | While | Comment | Command

@@ -1,0 +1,1 @@
+"""The reader of rxode2's and nlmixr2's models."""
