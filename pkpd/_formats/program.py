@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 from dosekit import _compiler as compiler
 from dosekit._compiler import Expr
-from dosekit._compiler.tape import MAX_OPERATIONS, Entry
+from dosekit._compiler.tape import MAX_OPERATIONS
 from pkpd._formats.source import MAX_STATEMENTS, ModelText
 from pkpd._formats.syntax import (
     Apply,
@@ -28,7 +28,8 @@ from pkpd._formats.syntax import (
     While,
 )
 from pkpd._model.declaration import Declaration
-from pkpd._model.listing import Definition, Formula, Lister, Listing, Term, computed
+from pkpd._model.listing import CONDITION_FUNCTIONS, Definition, Formula, Lister, Listing, Term, computed
+from pkpd._model.memory.formulas import entries_of
 from pkpd._model.specification import Label, Specification
 
 
@@ -58,7 +59,7 @@ class Program:
         """The value of a name that has not been assigned: usually an `input`."""
         raise self.source.error(name.line, f"{name.name} is not defined.")
 
-    def untaken(self, name: Name, value: Expr) -> Tree | Expr:
+    def untaken(self, name: Name, value: Expr) -> Tree | Expr | Worked:
         """That of a new variable where the `if` that gives it `value` does not."""
         return self.unset(name)
 
@@ -123,13 +124,7 @@ class Program:
         value = computed(function, [operand.value for operand in operands])
         if value.index > MAX_OPERATIONS:
             raise self.source.error(0, f"The model takes more than {MAX_OPERATIONS:,} operations.")
-        # Python would not drop an operand that is multiplied by 0, and would raise at 1 / 0.
-        is_constant = all(operand.value.op == "literal" for operand in operands)
-        if value.op == "literal" and not (is_constant and math.isfinite(value.value)):
-            return Worked(value, value.value)
-        if function == "where" and (same := [x for x in operands[1:] if x.value is value]):
-            return same[0]
-        return Worked(value, Formula(function, tuple(operand.term for operand in operands)))
+        return Worked(value, _as_written(function, operands, value))
 
     def step(self, worked: Worked, name: str = "") -> Worked:
         """The same value as a definition of its own, which terms can share. It is no variable of the code."""
@@ -220,18 +215,8 @@ class Program:
         worked = {
             label: x if isinstance(x, Worked) else self._named(label, x) for label, x in results.items()
         }
-        positions: dict[Expr, int] = {}
-        entries: list[Entry] = []
-        for node in compiler.walk(result.value for result in worked.values()):
-            positions[node] = len(entries)
-            if node.op == "literal":
-                # A tape is a key, and NaN is not equal to itself.
-                entries.append(("literal", node.value if node.value == node.value else "nan"))
-            elif node.op == "input":
-                entries.append(("input", *declared.tape_input(self.inputs[node])))
-            else:
-                entries.append((node.op, *(positions[operand] for operand in node.args)))
-        key = (tuple(entries), tuple(positions[result.value] for result in worked.values()))
+        values = [result.value for result in worked.values()]
+        key = entries_of(values, lambda node: ("input", *declared.tape_input(self.inputs[node])))
         terms = {label: result.term for label, result in worked.items()}
         listing = Listing(tuple(self._lister.definitions), terms, dict(comments or {}))
         return Specification.of(declared, compiler.Trace(key, [], None), tuple(worked), listing)
@@ -240,3 +225,18 @@ class Program:
         """A result as the variable of its own name, if that is what it is."""
         variable = self.variables.get(label[0])
         return variable if variable and variable.value is value else self.work(value)
+
+
+def _as_written(function: str, operands: Sequence[Worked], value: Expr) -> Term:
+    """The formula, unless the graph has folded it in a way that Python would not, or that reads better."""
+    if value.op == "literal":
+        # Python keeps a NaN that is multiplied by 0, and raises at 1 / 0.
+        is_arithmetic = math.isfinite(value.value) and all(x.value.op == "literal" for x in operands)
+        is_settled = function in CONDITION_FUNCTIONS and all(type(x.term) is float for x in operands)
+        if is_settled or not is_arithmetic:
+            return value.value
+    elif function in ("where", "logical_and", "logical_or"):
+        for operand in operands[function == "where" :]:
+            if operand.value is value:
+                return operand.term
+    return Formula(function, tuple(operand.term for operand in operands))

@@ -15,6 +15,24 @@ from dosekit._compiler.tape import CONDITIONS, Entry, Tape
 from dosekit._compiler.tracing.proxy import Proxy
 from dosekit._compiler.tracing.ufuncs import UFUNC_OF, UFUNCS
 
+COMPARISON_SYMBOLS = {
+    "less": "<",
+    "less_equal": "<=",
+    "greater": ">",
+    "greater_equal": ">=",
+    "equal": "==",
+    "not_equal": "!=",
+}
+CONDITION_FUNCTIONS = {
+    *COMPARISON_SYMBOLS,
+    "logical_and",
+    "logical_or",
+    "logical_not",
+    "isnan",
+    "isinf",
+    "isfinite",
+}
+
 
 class Formula(NamedTuple):
     function: str
@@ -86,7 +104,13 @@ class Lister:
                 self.terms[node] = node.value
             elif node not in self.terms:
                 operands = tuple(self.terms[operand] for operand in node.args)
-                self.add(Definition("", Formula(UFUNC_OF[node.op], operands)), node)
+                is_square = node.op == "mul" and node.args[0] is node.args[1]
+                formula = (
+                    Formula("power", (operands[0], 2.0))
+                    if is_square
+                    else Formula(UFUNC_OF[node.op], operands)
+                )
+                self.add(Definition("", formula), node)
         return self.terms[value]
 
 

@@ -21,6 +21,8 @@ from pkpd._model.estimation import Estimation, Prior
 from pkpd._model.listing import Traced
 from pkpd._model.memory.resolve import reporting, resolved
 from pkpd._model.specification import Specification
+from pkpd._model.writing.listed import listed_source
+from pkpd._model.writing.own_source import OwnSource, own_source
 
 Categories = Mapping[str, Sequence[str | EllipsisType]]
 ModelFunction = Callable[..., Equations]
@@ -124,6 +126,16 @@ class Model:
         """The same equations with other defaults, and with some entries of `omega` and `iov` replaced."""
         return Model.of(self.trace().with_values(parameters, omega))
 
+    def to_python(self) -> str:
+        """Source for `pkpd.model` that gives the same numbers, with the model's present values.
+
+        It is a whole file, and has the names, the order and the comments of the model's author.
+        """
+        spec = self.trace().as_written()
+        function = spec.listing.function if isinstance(spec.listing, Traced) else None
+        own = own_source(function, spec) if function else None
+        return own.text if own and _defines(own, spec) else listed_source(spec)
+
     def __repr__(self) -> str:
         groups = {
             "compartments": self.compartments,
@@ -186,6 +198,22 @@ class Model:
             raise InputError(f"The model {self.name} cannot be compiled, because {reason}.") from reason
         self._latest = resolved(spec)
         return self._latest
+
+
+def _defines(source: OwnSource, spec: Specification) -> bool:
+    """Whether a copy of a user's own Python is this model. Its file or its globals may have changed."""
+    defined: dict[str, Model] = {}
+    try:
+        exec(source.text, defined)
+        copy = defined[source.name].trace().as_written()
+    except Exception:
+        return False
+    same_numbers = np.array_equal(copy.tape.captured, spec.tape.captured, equal_nan=True)
+    return same_numbers and (copy.tape.key, copy.results, copy.inputs) == (
+        spec.tape.key,
+        spec.results,
+        spec.inputs,
+    )
 
 
 ModelLike = Model | Specification

@@ -1,6 +1,6 @@
 """A model's statements under rxode2's rules."""
 
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Mapping
 
 from dosekit import _compiler as compiler
 from dosekit._compiler import Expr
@@ -13,6 +13,7 @@ from pkpd._formats.rxode2.survey import Survey, named_in
 from pkpd._formats.source import ModelText
 from pkpd._formats.syntax import Apply, Assign, Call, Command, Name, Number, Statement, Text, Tree
 from pkpd._model.declaration import clocks_of
+from pkpd._model.memory.derivation import BY_RECORDS, PREVIOUS
 from pkpd._model.specification import Label
 
 LINEAR_OUTPUT = "rxLinCmt"
@@ -47,15 +48,20 @@ _WITHOUT_EFFECT = ("cmt", "dvid", "param", "params", "print", "printf", "Rprintf
 _INTERPOLATIONS = {"locf": "forward", "nocb": "backward"}
 _OF_OTHER_RECORDS = ("lag", "lead", "diff", "first", "last")
 
-PREVIOUS = "previous "
-"""Starts the name of the input that is a variable's value on the record before."""
-
 
 class ModelProgram(Calculator):
-    """`declared` are the parameters and random effects. Any other name that is not set is a covariate."""
+    """`declared` are the parameters and random effects. Any other name that is not set is a covariate.
+
+    `unset_values` has a formula for each variable where no `if` sets it. By default that is an input.
+    """
 
     def __init__(
-        self, source: ModelText, survey: Survey, declared: Collection[str], is_function: bool
+        self,
+        source: ModelText,
+        survey: Survey,
+        declared: Collection[str],
+        is_function: bool,
+        unset_values: Mapping[str, str] | None = None,
     ) -> None:
         super().__init__(source)
         self.survey = survey
@@ -75,6 +81,9 @@ class ModelProgram(Calculator):
         self.endpoints: dict[str, dict[str, Worked]] = {}
         """The parts of each."""
         self.deviations: list[str] = []
+        self.entering: dict[str, Expr] = {}
+        """What each variable that only an `if` sets is before that."""
+        self._unset_values = unset_values or {}
         self._concentration: Worked | None = None
         self._clocks = clocks_of(survey.compartments)
         self._compartment = next(iter(survey.compartments), None)
@@ -99,14 +108,22 @@ class ModelProgram(Calculator):
         self.covariates.setdefault(text, name.line)
         return self.input(text)
 
-    def untaken(self, name: Name, value: Expr) -> Tree | Expr:
+    def untaken(self, name: Name, value: Expr) -> Tree | Expr | Worked:
         text = name.name
         if text in self.parts:
             return Number(1 if self.parts[text][1] == "bioavailability" else 0)
         if text in self.declared or text in self.covariates:
             return self.unset(name)
-        default = self.survey.default(text)
-        return self.input(PREVIOUS + text) if default is None else Number(default)
+        if (default := self.survey.default(text)) is not None:
+            return Number(default)
+        inputs = {
+            "previous": self.input(PREVIOUS + text),
+            "is_set": self.input(PREVIOUS + flag_of(text)),
+            "by_records": self.input(BY_RECORDS),
+        }
+        entering = self.written(self._unset_values.get(text, "previous"), **inputs)
+        self.entering[text] = entering.value
+        return entering
 
     def target(self, target: Name | Call) -> str:
         if isinstance(target, Name):
@@ -270,6 +287,11 @@ class ModelProgram(Calculator):
                 if node.op not in ("eq", "ne") or not any(x.op == "literal" for x in node.args):
                     message = f"{covariate} is used both as a text and as a number."
                     raise self.source.error(self.covariates[covariate], message)
+
+
+def flag_of(variable: str) -> str:
+    """The name of the carried value that says whether a variable has been set."""
+    return f"{variable}_is_set"
 
 
 def _variable_of(label: Label) -> str:

@@ -8,8 +8,9 @@ from dosekit import _compiler as compiler
 from dosekit._runtime import checks
 from dosekit.errors import InputError, check_names
 from pkpd._formats.program import Worked
-from pkpd._formats.rxode2.code import PREVIOUS, ModelProgram
+from pkpd._formats.rxode2.code import ModelProgram
 from pkpd._formats.rxode2.ini import InitialEstimates
+from pkpd._formats.rxode2.persistence import carried, unset_values
 from pkpd._formats.rxode2.residuals import NOISE
 from pkpd._formats.rxode2.script import ModelCode, find_model
 from pkpd._formats.rxode2.survey import Survey, number_in
@@ -20,6 +21,8 @@ from pkpd._model.declaration import Declaration, clocks_of
 from pkpd._model.effects import Omega, OmegaLike
 from pkpd._model.endpoints import OBSERVED
 from pkpd._model.estimation import Estimation
+from pkpd._model.memory.derivation import BY_RECORDS, PREVIOUS
+from pkpd._model.memory.resolve import resolved
 from pkpd._model.model import Model
 from pkpd._model.specification import MODIFIERS, Label, Specification
 
@@ -51,7 +54,7 @@ def read_rxode2(
     source = ModelText.read(path)
     code = find_model(source, name)
     try:
-        spec = _Reader(source, code).specification(parameters or {}, omega or {})
+        spec = resolved(_Reader(source, code).specification(parameters or {}, omega or {}))
     except ModelFileError:
         raise
     except InputError as error:
@@ -71,6 +74,10 @@ class _Reader:
         self._check_declared()
         self.program = ModelProgram(source, self.survey, self.ini.lines, code.is_function)
         self.program.run(statements)
+        if self.program.entering:  # the first run shows which of them can be read
+            values = unset_values(self.program, self._dynamics() | self._observations())
+            self.program = ModelProgram(source, self.survey, self.ini.lines, code.is_function, values)
+            self.program.run(statements)
 
     def _without_defaults(self, statements: Sequence[Statement]) -> tuple[Statement, ...]:
         """In a plain model, `KA = 0.3` declares a parameter, unless KA is set again."""
@@ -101,13 +108,8 @@ class _Reader:
 
     def specification(self, parameters: Mapping[str, float], omega: OmegaLike) -> Specification:
         program = self.program
-        results = self._dynamics() | self._observations()
-        values = [result.value for result in results.values()]
-        program.check_texts(values)
-        for name in program.uses(values):
-            if name.startswith(PREVIOUS):
-                variable = name.removeprefix(PREVIOUS)
-                raise self.source.unsupported(program.lines[variable], f"Setting {variable} only inside `if`")
+        results = self._dynamics() | self._observations() | carried(program)
+        program.check_texts(result.value for result in results.values())
         declared = self._declaration(results, parameters, omega)
         return program.specification(declared, results, {"": self.code.description} | self.ini.labels)
 
@@ -174,7 +176,9 @@ class _Reader:
         check_names(effects, (*ini.omega, *program.covariates), "random effect in omega:")
         numbers = {name: checks.number(value, f"parameters[{name!r}]") for name, value in given.items()}
         observed = [OBSERVED] if any(part == "log_likelihood" for _, part in results) else []
-        read = dict.fromkeys((*(name for name in program.covariates if name in used), *observed))
+        earlier = [PREVIOUS + name for name, part in results if part == "carried"]
+        columns = [name for name in (*program.covariates, BY_RECORDS) if name in used]
+        read = dict.fromkeys((*columns, *observed, *earlier))
         covariates = tuple(name for name in read if name not in given and name not in effects)
         positive = {name: (0, math.inf) for name in program.deviations if ini.parameters.get(name, -1) >= 0}
         has_lag = any(part == "lag" for _, part in results)

@@ -7,19 +7,12 @@ from pkpd._formats.parsing import Operator, Parser
 from pkpd._formats.rxode2.tokens import Scanned, scan
 from pkpd._formats.source import ModelText
 from pkpd._formats.syntax import Apply, Assign, Call, Command, Comment, If, Name, Statement, Tree, While
+from pkpd._model.listing import COMPARISON_SYMBOLS
 
 TILDE = "~"
 """`left ~ right` is a `Command` that calls this on the two sides. What it means depends on the block."""
 DERIVATIVE = "d/dt"
 
-_COMPARISONS = {
-    "<": "less",
-    "<=": "less_equal",
-    ">": "greater",
-    ">=": "greater_equal",
-    "==": "equal",
-    "!=": "not_equal",
-}
 _POWER = Operator("power", 9, from_right=True)
 
 
@@ -29,7 +22,7 @@ class RParser(Parser):
     BINARY = {
         **dict.fromkeys(("|", "||"), Operator("logical_or", 1)),
         **dict.fromkeys(("&", "&&"), Operator("logical_and", 2)),
-        **{symbol: Operator(function, 4) for symbol, function in _COMPARISONS.items()},
+        **{symbol: Operator(function, 4) for function, symbol in COMPARISON_SYMBOLS.items()},
         "+": Operator("add", 5),
         "-": Operator("subtract", 5),
         "*": Operator("multiply", 6),

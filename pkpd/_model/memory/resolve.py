@@ -41,6 +41,8 @@ def resolved(written: Specification, wanted: Collection[str] = ()) -> Specificat
     """It has the `wanted` variables, and those others that need no further input or compartment."""
     if written.rules != "nonmem" and not written.carried:
         return written
+    if written.rules != "nonmem":  # `predict` gives them all
+        wanted = written.variables
     return _Resolver(written, wanted).specification()
 
 
@@ -82,6 +84,8 @@ class _Resolver:
         in_records = {graph.input(BY_RECORDS): graph.one}
         self.formulas = replaced(formulas, in_records)
         finals = replaced(finals, in_records | {graph.input("t"): graph.input("TIME")})
+        if written.carry == "forward":
+            self._hold_forward(finals)
         self.waiting = needed_by([self.formulas[label] for label in self.needed], finals)
         """The final value of each carried variable that has no form yet."""
         self.of_data: dict[str, Expr] = {}
@@ -121,6 +125,15 @@ class _Resolver:
                 raise InitialFromMemory(name)
         spec = Specification.of(declared, _tape(results, declared), tuple(results))
         return replace(spec, written=written, regimen_form=self._regimen_form(results, declared))
+
+    def _hold_forward(self, finals: Mapping[str, Expr]) -> None:
+        """An interval has the inputs of the record that starts it, so it sees what that record leaves.
+
+        What hangs on the amounts is kept in a compartment, which has that already.
+        """
+        beyond = nodes_beyond(finals.values(), {*self.written.inputs, *self.items})
+        left = {self.graph.input(PREVIOUS + name): x for name, x in finals.items() if x not in beyond}
+        self.formulas |= replaced({x: formula for x, formula in self.formulas.items() if x[1] == "ddt"}, left)
 
     @property
     def _data(self) -> set[str]:
