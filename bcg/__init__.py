@@ -12,6 +12,7 @@ from bcg._fit.fitted import Fit
 from bcg._fit.pooled import PooledFit
 from bcg._fit.three_step import ThreeStepFit
 from bcg._model.model import PARAMETERS, STATES
+from bcg._model.prepare import prepare
 from bcg._model.protocol import FULL_DOSE, PROTOCOLS, Protocol
 from bcg._model.simulate import Course, simulate
 from bcg._model.stability import Equilibrium, clearing_threshold, eigenvalues, equilibria, jacobian
@@ -42,6 +43,7 @@ __all__ = [
     "jacobian",
     "load",
     "optimise",
+    "prepare",
     "read_patients",
     "simulate",
     "synthetic_cohort",

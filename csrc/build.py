@@ -12,7 +12,7 @@ FLAGS = ["-std=gnu11", "-O3", "-ffp-contract=off", "-fno-math-errno", "-fvisibil
 FLAGS += ["-Wall", "-Wextra"]
 FLAGS += ["-g0", *shlex.split(os.environ.get("CFLAGS", ""))]  # last, so that they win
 
-# Defined in dosekit/_runtime/parallel.py, and the last in dosekit/_engine/routing.py.
+# Defined in dosekit/_runtime/parallel.py, and the last in dosekit/_engine/answers.py.
 PYTHON_FUNCTIONS = """
     extern "Python" int dk_python_poll(void);
     extern "Python" void dk_python_kernel(void *function, intptr_t frame, intptr_t in, intptr_t out,

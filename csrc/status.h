@@ -25,6 +25,7 @@ typedef enum {
     DK_POLE,
     DK_UNRESOLVED,
     DK_SLIDING,
+    DK_WRONG_SHAPE,
 
     /* Why a call as a whole did not finish. */
     DK_INTERRUPTED = 48,

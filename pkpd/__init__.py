@@ -4,6 +4,7 @@ import importlib
 from types import ModuleType
 
 from dosekit._engine import Status
+from dosekit._prepared.prepared import Prepared
 from dosekit.rl import register
 from pkpd import library
 from pkpd._analysis.attainment import attainment
@@ -26,6 +27,7 @@ from pkpd._model.model import Model, model
 from pkpd._population.fit import fit_population
 from pkpd._records.records import RecordError, read_records
 from pkpd._simulate.predict import predict
+from pkpd._simulate.prepare import prepare
 from pkpd._simulate.record_simulation import RecordSimulation
 from pkpd._simulate.sensitivities import sensitivities
 from pkpd._simulate.simulate import simulate
@@ -49,6 +51,7 @@ __all__ = [
     "NormalPrior",
     "Ordinal",
     "Poisson",
+    "Prepared",
     "Recommendation",
     "RecordError",
     "RecordSimulation",
@@ -69,6 +72,7 @@ __all__ = [
     "library",
     "model",
     "predict",
+    "prepare",
     "read_nonmem",
     "read_records",
     "read_rxode2",

@@ -123,10 +123,25 @@ def severity(values: Mapping[str, Quantity], instillations: Quantity, total: Qua
     Errors in the burden add up over doses and over the factors of e that it falls, and a large tumour
     takes up each dose in hours. Such patients need a tighter tolerance for the same accuracy.
     """
-    effective = total / FULL_DOSE / INDUCTION_COUNT * values["effective_fraction"]
-    dosing = np.maximum(instillations / INDUCTION_COUNT, effective / PARAMETERS["effective_fraction"])
-    ratio = np.maximum(dosing, values["p2"] * values["tumour"] / _STANDARD_UPTAKE)
+    ratio = _against_induction(values, instillations, total)
     if _largest(ratio) < _SEVERITIES[0]:
         return 0
     levels = _SEVERITIES.searchsorted(ratio, side="right")
     return levels if levels.ndim else int(levels)
+
+
+def traced_severity(
+    values: Mapping[str, Quantity], instillations: int, total: Quantity, otherwise: int
+) -> Quantity:
+    """For the compiler: one patient's `severity` if roots suit them, and else `otherwise`."""
+    suited = values["tumour"] <= LARGEST_COVER * values["Hm"]
+    for name, (low, high) in _ORDINARY.items():
+        suited = suited & (values[name] >= low) & (values[name] <= high)
+    ratio = _against_induction(values, instillations, total)
+    return np.where(suited, sum(np.where(ratio >= level, 1.0, 0.0) for level in _SEVERITIES), otherwise)
+
+
+def _against_induction(values: Mapping[str, Quantity], instillations: Quantity, total: Quantity) -> Quantity:
+    effective = total / FULL_DOSE / INDUCTION_COUNT * values["effective_fraction"]
+    dosing = np.maximum(instillations / INDUCTION_COUNT, effective / PARAMETERS["effective_fraction"])
+    return np.maximum(dosing, values["p2"] * values["tumour"] / _STANDARD_UPTAKE)

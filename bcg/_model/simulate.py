@@ -32,7 +32,7 @@ class SimulationOptions(TypedDict, total=False):
     executor: Scheduler | None
 
 
-_OPTIONS = tuple(SimulationOptions.__annotations__)
+OPTIONS = tuple(SimulationOptions.__annotations__)
 _OUTPUTS = (*STATES, "burden")
 _BANDS = (5, 25, 75, 95)
 
@@ -114,9 +114,18 @@ def simulate(
         **options: `rtol` (1e-6), `max_step`, `max_steps`, `method` ("auto", "explicit" or "stiff"),
             `on_error` ("raise" or "nan"), `workers` and `executor`.
     """
-    checks.keywords(options, _OPTIONS, simulate)
+    checks.keywords(options, OPTIONS, simulate)
     settings = engine.Options(**options)
     courses = Courses.of(protocol)
+    readout = readout_of(times, outputs, at_dose)
+    population = Population.of(tumour, parameters, courses)
+    population.check_schedules(readout.end)
+    solved = solve(population, courses, readout, settings, tighten=True)
+    return Course(readout.times, dict(zip(readout.outputs, solved.values, strict=True)), solved.status)
+
+
+def readout_of(times: ArrayLike, outputs: str | Sequence[str], at_dose: str) -> Readout:
+    """From the users' arguments."""
     times = checks.times(times, "times").copy()
     if times[0] < 0:
         raise InputError(f"times must be at least 0, the start of treatment, but the first is {times[0]:g}.")
@@ -124,8 +133,4 @@ def simulate(
     check_names(names, _OUTPUTS, "output")
     if not names:
         raise InputError("outputs is empty.")
-    population = Population.of(tumour, parameters, courses)
-    population.check_schedules(times[-1])
-    readout = Readout(times, names, order=engine.Order.of(at_dose))
-    solved = solve(population, courses, readout, settings, tighten=True)
-    return Course(times, dict(zip(names, solved.values, strict=True)), solved.status)
+    return Readout(times, names, order=engine.Order.of(at_dose))

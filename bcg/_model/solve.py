@@ -80,10 +80,16 @@ def solve(
     return solved
 
 
+def needs_logarithms(population: Population) -> bool:
+    """Whether it has terms that the roots lack."""
+    has_optional = not population.values.keys().isdisjoint(OPTIONAL)
+    return bool(population.schedules) or population.continuous or has_optional
+
+
 def _tiers(population: Population, courses: Courses, tighten: bool) -> int | np.ndarray:
     """One for all, or one for each patient."""
     values = population.values
-    if population.schedules or population.continuous or not values.keys().isdisjoint(OPTIONAL):
+    if needs_logarithms(population):
         return IN_LOGARITHMS
     suited = roots.suits(values)
     severity = roots.severity(values, *courses.sizes()) if tighten else 0

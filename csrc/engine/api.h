@@ -53,6 +53,9 @@ enum {
 };
 enum { DK_PULSE_ORIGIN, DK_PULSE_AMOUNT, DK_PULSE_STEPS, DK_PULSE_TIME, DK_PULSE_FIELDS };
 
+/* How the amount of a dose depends on a parameter: in which direction, counted from 1, and by how much. */
+typedef enum { DK_SLOPE_DIRECTION, DK_SLOPE, DK_SLOPE_SLOTS } dk_dose_slope;
+
 /* The slots of a compartment's clock. */
 typedef enum { DK_LAST_TIME, DK_LAST_AMOUNT, DK_FIRST_TIME, DK_DOSE_COUNT, DK_CLOCK_SLOTS } dk_clock;
 
@@ -84,6 +87,8 @@ typedef struct {
     int32_t slope_at; /* the states' derivatives at the segment's start, if dose times have sensitivities */
     int32_t clocks_at;
     int32_t followed_at;
+    int32_t
+        dose_slopes_at; /* a dk_dose_slope for the last dose, then one for each state's; -1 if none is read */
 
     int32_t linear;         /* whether the whole system is */
     int32_t timed;          /* whether the equations or the doses use the time, other than since a dose */
@@ -100,6 +105,8 @@ typedef struct {
     const int32_t *sink;         /* [state]: whether it only accumulates, and so has no steady state */
     const int32_t *solved;       /* [solved entry]: its place in the state vector */
     const int32_t *parent;       /* [solved entry]: the one of which it is a derivative, or itself */
+
+    const int32_t *direction_of; /* [parameter]: counted from 1, or 0 */
 
     /* The Jacobian's pattern by rows, with room for its LU factors. */
     const int32_t *row_start;
@@ -142,8 +149,8 @@ enum {
     DK_ROW_SAMPLE, /* with DK_IN_ORDER, the first sample that comes after this row */
     DK_ROW_STATE,
     DK_ROW_AMOUNT,
-    DK_ROW_SCALE,    /* which of `scales` multiplies the amount, counted from 1, or 0 */
-    DK_ROW_RATE,     /* 0 for a bolus, -1 for the model's rate, -2 for its duration */
+    DK_ROW_SCALE, /* what multiplies the amount: k for the kth of `scales`, -k for the kth parameter, or 0 */
+    DK_ROW_RATE,  /* 0 for a bolus, -1 for the model's rate, -2 for its duration */
     DK_ROW_DURATION, /* if above 0, it sets the rate */
     DK_ROW_INTERVAL,
     DK_ROW_REPEATS,
@@ -165,7 +172,7 @@ enum { DK_AREA, DK_HIGHEST, DK_HIGHEST_AT, DK_LOWEST, DK_LAST, DK_ABOVE, DK_EXPO
 
 /* Suspended patients. The fields are the clock, how many doses are under way, and the stepper's memory, which
  * make up the head; then the states without the areas, the compartments' clocks, and which are open. */
-enum { DK_KEPT_TIME, DK_KEPT_COUNT, DK_KEPT_HEAD = 13, DK_KEPT_PER_DOSE = 13, DK_MAX_UNDER_WAY = 10000 };
+enum { DK_KEPT_TIME, DK_KEPT_COUNT, DK_KEPT_HEAD = 13, DK_KEPT_PER_DOSE = 15, DK_MAX_UNDER_WAY = 10000 };
 typedef struct {
     double *fields; /* [field][patient] */
     double *doses;  /* [patient][room][DK_KEPT_PER_DOSE] */

@@ -50,17 +50,23 @@ typedef struct {
 typedef enum {
     DK_ASK_FORM,   /* the dk_model for some detours */
     DK_ASK_GROWTH, /* the dk_growth */
-    DK_ASK_SIGNS   /* the dk_signs for the `negative` at an address */
+    DK_ASK_SIGNS,  /* the dk_signs for the `negative` at an address */
+    DK_ASK_OPTION, /* the dk_callable that has some number in a dk_choice */
+    DK_ASK_THREADS /* to work on the dk_call at an address with some threads, and to give it back */
 } dk_question;
+
+/* The one to ask. An answer of NULL abandons the run. */
+typedef struct {
+    void *owner;
+    void *(*ask)(void *owner, dk_question question, intptr_t argument);
+} dk_python;
 
 /* The compiled forms of one model and request. Each is NULL until a patient needs it. */
 typedef struct {
     int32_t width;
     const dk_model *forms[DK_DETOURS];
     dk_growth *growth;
-
-    void *owner;
-    void *(*ask)(void *owner, dk_question question, intptr_t argument); /* NULL abandons the run */
+    dk_python python;
 } dk_router;
 
 /* How some threads divide the items of one piece of work. Start it with zeros, which is right for one. */
@@ -137,6 +143,13 @@ typedef struct {
     dk_entry entry;
     void *context;
     int64_t parts;
+    int64_t inputs; /* of one member, over all its parts */
+    int64_t values; /* of one member */
+    int64_t x_last; /* the length of the last axis of x */
+    int64_t y_last;
+    int64_t directions;    /* 0 if the entry gives no derivatives */
+    int64_t threaded_from; /* the fewest members that are worth a second thread */
+    dk_python python;      /* which starts the threads */
 } dk_callable;
 
 /* Start it with zeros. */
@@ -148,9 +161,61 @@ typedef struct {
     int8_t *status; /* [unit]; may be NULL */
     dk_poll poll;   /* may be NULL */
     dk_sharing sharing;
+    dk_status outcome; /* with the answer to DK_ASK_THREADS */
 } dk_call;
 
 /* As dk_run_work. */
 dk_status dk_callable_work(const dk_callable *callable, dk_call *call);
+
+/* A whole call, on as many threads as it is worth. */
+dk_status dk_callable_solve(const dk_callable *callable, int64_t count, const double *x, double *y,
+                            double *dy, dk_poll poll);
+
+/* The same for arrays whose shapes are checked: of each, its size and the length of its last axis. Returns 0
+ * or a status that users know, and NaN in all results unless the call was made in full. */
+int64_t dk_callable_checked(const dk_callable *callable, const double *x, int64_t x_size, int64_t x_last,
+                            double *y, int64_t y_size, int64_t y_last, double *dy, int64_t dy_size,
+                            int64_t dy_last);
+
+/* A handler for XLA's foreign function interface. Its one attribute is the address of a dk_callable, its
+ * operand is x, and its results are y and, if the callable gives them, dy. */
+void *dk_xla_handler(void *call_frame);
+
+/* The context of dk_frozen_entry. A member's parts are the originals, and its values are [output][sample].
+ * The frozen job's directions, if it has any, are its inputs. */
+typedef struct {
+    const dk_frozen *frozen;
+    int64_t outputs;      /* in each direction */
+    int64_t samples;      /* of all the originals */
+    const int64_t *place; /* [sample]: where each goes among the member's; NULL if in order */
+    int32_t own_inputs;   /* whether x is [member][part][input] */
+    const double *lowest; /* [input]: anything below it, or not finite, is DK_BAD_INPUT */
+    const double *unit;   /* [input]: how much of it is 1 to the job; NULL for ones */
+} dk_frozen_member;
+
+int dk_frozen_entry(void *context, int64_t first, int64_t end, const double *x, double *y, double *dy,
+                    int8_t *status, dk_poll poll);
+
+/* The context of dk_choice_entry: callables of one part, among which each member's own inputs choose.
+ *
+ * Their values start with `hidden` that are not passed on. If the last of those is not at most `limit`, as
+ * after a failure, the member is solved again by the option `fallback`. */
+enum { DK_OPTIONS = 8 };
+typedef struct {
+    dk_kernel choose; /* from the inputs and then `numbers` at `in`, an option; if negative, DK_BAD_INPUT */
+    int32_t width;
+    int32_t number_count;
+    const double *numbers;
+    int64_t inputs;
+    int64_t values; /* that are passed on */
+    int64_t hidden;
+    double limit;
+    int32_t fallback;
+    const dk_callable *options[DK_OPTIONS]; /* NULL until a member needs it */
+    dk_python python;
+} dk_choice;
+
+int dk_choice_entry(void *context, int64_t first, int64_t end, const double *x, double *y, double *dy,
+                    int8_t *status, dk_poll poll);
 
 #endif

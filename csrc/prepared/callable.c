@@ -1,4 +1,6 @@
 /* Divides a call into pieces for its solver's entry. */
+#include <math.h>
+
 #include "platform.h"
 #include "prepared/sharing.h"
 
@@ -40,4 +42,26 @@ dk_status dk_callable_work(const dk_callable *callable, dk_call *call) {
         }
     }
     return outcome;
+}
+
+dk_status dk_callable_solve(const dk_callable *callable, int64_t count, const double *x, double *y,
+                            double *dy, dk_poll poll) {
+    dk_call call = {.count = count, .x = x, .y = y, .dy = dy, .poll = poll};
+    if (count < callable->threaded_from) return dk_callable_work(callable, &call);
+    return ask(&callable->python, DK_ASK_THREADS, (intptr_t)&call) ? call.outcome : DK_INTERRUPTED;
+}
+
+int64_t dk_callable_checked(const dk_callable *callable, const double *x, int64_t x_size, int64_t x_last,
+                            double *y, int64_t y_size, int64_t y_last, double *dy, int64_t dy_size,
+                            int64_t dy_last) {
+    int64_t count = x_size == callable->inputs ? 1 : x_size / callable->inputs;
+    bool fits = x_last == callable->x_last && x_size == count * callable->inputs;
+    fits &= (y_last == callable->y_last || y_last == y_size) && y_size == count * callable->values;
+    fits &= dy_last == callable->directions && dy_size == y_size * callable->directions;
+    dk_status outcome =
+        fits ? dk_callable_solve(callable, count, x, y, dy_size ? dy : NULL, NULL) : DK_WRONG_SHAPE;
+    if (outcome != DK_WRONG_SHAPE && !is_given_up(outcome)) return outcome;
+    fill(y, y_size, NAN);
+    fill(dy, dy_size, NAN);
+    return outcome == DK_OUT_OF_MEMORY ? DK_NO_MEMORY : outcome;
 }

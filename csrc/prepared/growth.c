@@ -8,7 +8,7 @@
 
 dk_growth *dk_growth_of(dk_router *router) {
     dk_growth *growth = __atomic_load_n(&router->growth, __ATOMIC_ACQUIRE);
-    if (!growth && (growth = router->ask(router->owner, DK_ASK_GROWTH, 0)))
+    if (!growth && (growth = ask(&router->python, DK_ASK_GROWTH, 0)))
         __atomic_store_n(&router->growth, growth, __ATOMIC_RELEASE);
     return growth;
 }
@@ -118,7 +118,7 @@ const dk_groups *dk_sorter_groups(sorter *s, int64_t patient) {
     for (const dk_signs *signs = first; signs; signs = signs->next)
         if (!memcmp(signs->negative, s->negative, (size_t)factors)) return signs->groups;
     dk_router *router = s->run->router;
-    dk_signs *found = router->ask(router->owner, DK_ASK_SIGNS, (intptr_t)s->negative);
+    dk_signs *found = ask(&router->python, DK_ASK_SIGNS, (intptr_t)s->negative);
     if (!found) return NULL;
     do found->next = first;
     while (!__atomic_compare_exchange_n(&growth->known, &first, found, true, __ATOMIC_RELEASE,

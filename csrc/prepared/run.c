@@ -16,7 +16,7 @@ typedef struct {
 
 static const dk_model *form_after(dk_router *router, int detours) {
     const dk_model *form = __atomic_load_n(&router->forms[detours], __ATOMIC_ACQUIRE);
-    if (!form && (form = router->ask(router->owner, DK_ASK_FORM, detours)))
+    if (!form && (form = ask(&router->python, DK_ASK_FORM, detours)))
         __atomic_store_n(&router->forms[detours], form, __ATOMIC_RELEASE);
     return form;
 }
@@ -40,10 +40,6 @@ static dk_status run_alike(dk_run *run, const dk_model *form, const dk_groups *g
     if (dk_job_run(&own, form, run->router->width)) return DK_OUT_OF_MEMORY;
     if (own.steps) __atomic_fetch_add(&run->job.steps, own.steps, __ATOMIC_RELAXED);
     return DK_OK;
-}
-
-static void fill(double *values, int64_t count, double value) {
-    for (int64_t k = 0; k < count; k++) values[k] = value;
 }
 
 /* Gives a failed patient NaN for all results. One who is suspended will fail again if they resume. */

@@ -1,4 +1,4 @@
-/* Hands out the items of one piece of work to the threads that share it. */
+/* What the layers have in common: above all, how the threads that share some work divide its items. */
 #ifndef DK_SHARING_H
 #define DK_SHARING_H
 #include <stdbool.h>
@@ -55,5 +55,13 @@ static inline dk_status outcome_of(dk_status earlier, dk_status later) {
 }
 
 static inline int never_stop(void) { return 0; }
+
+static inline void *ask(const dk_python *python, dk_question question, intptr_t argument) {
+    return python->ask(python->owner, question, argument);
+}
+
+static inline void fill(double *values, int64_t count, double value) {
+    for (int64_t k = 0; k < count; k++) values[k] = value;
+}
 
 #endif

@@ -8,6 +8,7 @@ A schedule is one patient's events in the order in which they run. Make events o
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
@@ -41,6 +42,17 @@ _RESTART = lib.DK_ROW_RESTART
 _SOURCE = lib.DK_ROW_SOURCE
 
 
+class DoseRows(NamedTuple):
+    """The doses among some events, with an entry for each."""
+
+    row: np.ndarray
+    schedule: np.ndarray
+    number: np.ndarray
+    """Within its schedule, from 0."""
+    amount: np.ndarray
+    scale: np.ndarray
+
+
 @dataclass(frozen=True, slots=True, eq=False)
 class Events:
     """One schedule of events, or several. Its arrays are never written to."""
@@ -70,6 +82,11 @@ class Events:
     def size(self) -> int:
         """How many numbers they take."""
         return self.matrix.size
+
+    @property
+    def has_parameters(self) -> bool:
+        """Whether any amount is a multiple of a parameter."""
+        return bool((self.matrix[:, _SCALE] < 0).any())
 
     def followed_by(self, patients: np.ndarray, schedule_of: np.ndarray | None) -> np.ndarray:
         """Some patients' schedules. Unless `schedule_of` says, they have one each or share the only one."""
@@ -110,6 +127,20 @@ class Events:
         if scale != UNSCALED:
             matrix[:, _SCALE] = scale + 1
         return Events(matrix)
+
+    def dose_rows(self) -> DoseRows:
+        rows = np.flatnonzero(self.matrix[:, _KIND] == lib.DK_DOSE)
+        owners = self._owners()[rows]
+        numbers = np.arange(len(rows)) - owners.searchsorted(owners)
+        scales = self.matrix[rows, _SCALE].astype(np.int64) - 1
+        return DoseRows(rows, owners, numbers, self.matrix[rows, _AMOUNT], scales)
+
+    def by_parameters(self, rows: np.ndarray, factor: Column, parameter: Column) -> "Events":
+        """With the amount of some doses as `factor` times a parameter, which no event may change."""
+        matrix = self.matrix.copy()
+        matrix[rows, _AMOUNT] = factor
+        matrix[rows, _SCALE] = -1 - parameter
+        return Events(matrix, self.starts)
 
     def only_for(self, chosen: slice | np.ndarray, count: int) -> "Events":
         """`count` doses, of which the `chosen` are these and the others are left out."""

@@ -10,6 +10,7 @@ from dosekit._engine.routing import router_of
 from dosekit._engine.system import CData, Form, System
 from dosekit._native import ffi, lib
 from dosekit._runtime import parallel
+from dosekit._runtime.progress import Progress
 from dosekit.errors import InputError
 
 LEAST_ATOL = 1e-290
@@ -142,6 +143,12 @@ class NativeJob:
 def thread_count(workers: int | None, patients: int, cost: float) -> int:
     """For patients who take `cost` nanoseconds each."""
     return parallel.thread_count(workers, patients, max(THREAD_COST / cost, parallel.VECTOR_WIDTH))
+
+
+def show_finished(bar: Progress, status: np.ndarray) -> None:
+    """Bring a bar up to date with statuses that started as DK_INTERRUPTED."""
+    if bar.visible:
+        bar.advance(np.count_nonzero(status != lib.DK_INTERRUPTED) - bar.done)
 
 
 def raise_if_given_up(outcome: int) -> None:

@@ -4,6 +4,7 @@ import os
 import threading
 
 from dosekit import _compiler as compiler
+from dosekit._engine.answers import Answerer
 from dosekit._engine.forms.equations import Dynamics
 from dosekit._engine.growth import Groups, Growth
 from dosekit._engine.options import ROUTES
@@ -19,7 +20,7 @@ MAX_ROUTERS = 512
 assert len(PULSE_ROOMS) * lib.DK_DETOUR_PULSES == lib.DK_DETOURS
 
 
-class Router:
+class Router(Answerer):
     """A `dk_router`, with all that it points to. C keeps each answer, so it is seldom asked twice."""
 
     def __init__(self, system: System, request: Request, method: str) -> None:
@@ -41,8 +42,7 @@ class Router:
         self.c = ffi.new("dk_router *")
         self.c.width = parallel.VECTOR_WIDTH
         self.c.forms[0] = self.first.model
-        self.c.ask = lib.dk_python_answer
-        self.c.owner = self._handle = ffi.new_handle(self)
+        self.take_questions(self.c.python)
 
     def form_after(self, detours: int) -> CData:
         """The `dk_model` for patients who have taken these detours."""
@@ -76,12 +76,13 @@ class Router:
         return self._new("dk_signs *", [flags, self._groups_of(groups, growth.unusual(groups))])
 
     def answer(self, question: int, argument: int) -> CData:
-        if question == lib.DK_ASK_FORM:
-            return self.form_after(argument)
-        if question == lib.DK_ASK_GROWTH:
-            return self.growth()
-        flags = ffi.cast("int8_t *", argument)
-        return self.signs([j for j in range(len(self._studied()[0].may_matter)) if flags[j]])
+        with _lock:
+            if question == lib.DK_ASK_FORM:
+                return self.form_after(argument)
+            if question == lib.DK_ASK_GROWTH:
+                return self.growth()
+            flags = ffi.cast("int8_t *", argument)
+            return self.signs([j for j in range(len(self._studied()[0].may_matter)) if flags[j]])
 
     def _studied(self) -> tuple[Growth, CData]:
         if self._growth is None:
@@ -121,15 +122,9 @@ class Router:
 
 
 _lock = threading.RLock()
+"""Held for each answer, since a model's graph is not safe for threads."""
 if hasattr(os, "register_at_fork"):
     os.register_at_fork(before=_lock.acquire, after_in_parent=_lock.release, after_in_child=_lock.release)
-
-
-@ffi.def_extern("dk_python_answer", onerror=parallel.keep_error)
-def _answer(owner: CData, question: int, argument: int) -> CData:
-    with _lock:
-        return ffi.from_handle(owner).answer(question, argument)
-
 
 _routers: dict[tuple[object, ...], Router] = {}
 

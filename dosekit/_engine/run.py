@@ -6,7 +6,7 @@ import numpy as np
 
 from dosekit._engine.events import starts_of
 from dosekit._engine.job import EXPOSURES, Job, Order, Result, Suspended
-from dosekit._engine.native import NativeJob, raise_if_given_up
+from dosekit._engine.native import NativeJob, raise_if_given_up, show_finished
 from dosekit._engine.options import Options
 from dosekit._engine.status import Status
 from dosekit._engine.system import System
@@ -138,16 +138,12 @@ class JobRun:
             parallel.run_threads(self._work, threads)
             return
         with Progress("Simulating", self.job.patients) as bar:
-            parallel.run_threads(self._work, threads, lambda: self._show(bar))
+            parallel.run_threads(self._work, threads, lambda: show_finished(bar, self.status))
 
     def _work(self) -> None:
         if outcome := lib.dk_run_work(self._native.c):
             self._troubled = True
             raise_if_given_up(outcome)
-
-    def _show(self, bar: Progress) -> None:
-        if bar.visible:
-            bar.advance(np.count_nonzero(self.status != lib.DK_INTERRUPTED) - bar.done)
 
 
 def _out_start(job: Job) -> np.ndarray | None:

@@ -30,6 +30,8 @@ class Status(IntEnum):
     POLE = lib.DK_POLE
     UNRESOLVED = lib.DK_UNRESOLVED
     SLIDING = lib.DK_SLIDING
+    WRONG_SHAPE = lib.DK_WRONG_SHAPE
+    INTERRUPTED = lib.DK_INTERRUPTED
 
     @property
     def message(self) -> str:
@@ -82,7 +84,12 @@ _MESSAGES = {
         "the method is unstable at this step. Shorten the step, or leave out step= and method= to have the "
         "error controlled."
     ),
-    Status.BAD_INPUT: "y and args must be finite, and order must be in (0, 2) and, for 'l1', unchanged.",
+    Status.BAD_INPUT: (
+        "an input is not finite, or is out of its range. A dose cannot be negative; in fracsim, order must "
+        "be in (0, 2) and, for 'l1', unchanged."
+    ),
+    Status.WRONG_SHAPE: "an array does not have the shape that the prepared call takes or gives.",
+    Status.INTERRUPTED: "the call was interrupted while it compiled a method or waited for its threads.",
     Status.POLE: (
         "a uniform step would cross a pole of the equations, where a divisor is 0. Shorten the step, or "
         "leave out step= and method= to have the error controlled."

@@ -36,6 +36,8 @@ class PreparedProblem(ABC):
     """The prepared call itself reads `workers` and `on_error`."""
     parts: int = 1
     """How many pieces of a member are solved apart, and so have a status each."""
+    in_parts: bool = False
+    """Whether users know of the parts, so that statuses have an axis for them even if there is one."""
     part_of: np.ndarray | None = None
     """If each part has its own inputs, so that `defaults` is (part, input): by the last axis of the values,
     whose they are. Derivatives are then by that part's inputs alone."""

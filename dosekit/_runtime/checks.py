@@ -21,7 +21,7 @@ def floats(value: object, name: str, *, ndim: int = 1, minimum: float = -math.in
     """`value` as finite float64 in C order, with at most `ndim` axes and nothing below `minimum`."""
     if _is_sound(value, minimum):
         return np.array(float(value))
-    array = _real(value, name)
+    array = real(value, name)
     if array.ndim > ndim:
         allowed = {0: "one number", 1: "a number or a 1-D array"}.get(
             ndim, f"an array of at most {ndim} axes"
@@ -44,8 +44,8 @@ def _is_sound(value: object, minimum: float) -> TypeGuard[float]:
     return (type(value) is float or type(value) is int) and minimum <= value and -math.inf < value < math.inf
 
 
-def _real(value: object, name: str) -> np.ndarray:
-    """NumPy alone would take text and None as numbers, and would drop a mask."""
+def real(value: object, name: str) -> np.ndarray:
+    """As float64 in C order. NumPy alone would take text and None as numbers, and would drop a mask."""
     try:
         array = np.asarray(value)
         if array.dtype.kind not in "fiubO" or value is None:

@@ -13,11 +13,14 @@ from dosekit import _engine as engine
 from dosekit._compiler import Value
 from dosekit._engine import Status, events
 from dosekit._native import lib
+from dosekit._prepared.jobs import JobInput, JobProblem
+from dosekit._prepared.prepared import Prepared
 from dosekit._runtime import parallel
 from dosekit.ode import _callback as callback
+from dosekit.ode._inputs import OneProblem
 from dosekit.ode._problem import BatchProblem, Solution, UntraceableWarning
 
-__all__ = ["Solution", "Status", "UntraceableWarning", "solve"]
+__all__ = ["Prepared", "Solution", "Status", "UntraceableWarning", "prepare", "solve"]
 
 DEFAULT_TIMES = 101
 DRIVEN_STEPS = 50
@@ -60,9 +63,7 @@ def solve(
     """
     settings = engine.Options.of(options, solve)
     problem = BatchProblem(f, span, y0, args, impulses)
-    times = problem.times(
-        np.linspace(problem.start, problem.end, DEFAULT_TIMES) if t_eval is None else t_eval
-    )
+    times = _times(problem, t_eval)
     system = _system(problem, settings)
     columns = [*problem.columns.values(), *problem.y0.T]
     impulse_events, scales = _events(problem)
@@ -80,6 +81,60 @@ def solve(
     )
     result = engine.run(system, job, settings)
     return problem.solution(times.copy(), result.values, result.status)
+
+
+def prepare(
+    f: Callable[..., Value],
+    span: Sequence[float],
+    y0: ArrayLike,
+    t_eval: ArrayLike | None = None,
+    *,
+    args: Sequence[object] = (),
+    inputs: str | Sequence[str] | None = None,
+    impulses: Iterable[tuple[float, int, float]] | None = None,
+    at_dose: str = "before",
+    **options: Any,
+) -> Prepared:
+    """One problem as a fast and differentiable function of `inputs`. Its values are (state, time).
+
+    Args:
+        inputs: The names along the last axis of `x`. An argument of `f` goes by its own name or by "args[0]".
+            "y0[0]" is an initial value, and "impulses[0]" an impulse's amount. The name of an array, such as
+            "y0", stands for all its elements. By default, the numbers in `args`, or else `y0`.
+        f, span, y0, t_eval, args, impulses, at_dose: As in `solve`, for one problem. `f` must compile, and
+            gets each array in `args` whole.
+        **options: As in `solve`, but for `executor`.
+    """
+    settings = engine.Options.of(options, prepare)
+    one = OneProblem(f, span, y0, args, impulses, inputs)
+    problem = one.problem
+    dosed = [each.index for each in one.inputs if each.kind == "impulses"]
+    values = {
+        "args": [float(column) for column in problem.columns.values()],
+        "impulses": [float(problem.impulses[k].amount) for k in dosed],
+        "y0": problem.y0.tolist(),  # which the engine expects last
+    }
+    first = {"args": 0, "impulses": len(values["args"]), "y0": len(values["args"]) + len(dosed)}
+    chosen = [
+        JobInput(name, first[kind] + (dosed.index(index) if kind == "impulses" else index))
+        for name, kind, index in one.inputs
+    ]
+    parts = [events.doses(impulse.time, impulse.state, impulse.amount) for impulse in problem.impulses]
+    for position, k in enumerate(dosed, first["impulses"]):
+        parts[k] = parts[k].by_parameters(np.arange(1), 1.0, position)
+    job = engine.Job(
+        1,
+        [value for own in values.values() for value in own],
+        events.side_by_side([events.start(problem.start), *parts], sort=True),
+        _times(problem, t_eval).copy(),
+        order=engine.Order.of(at_dose),
+    )
+    system = engine.System(one.trace, engine.Layout(problem.states, len(job.parameters)))
+    return Prepared(JobProblem(system, job, chosen, settings))
+
+
+def _times(problem: BatchProblem, t_eval: ArrayLike | None) -> np.ndarray:
+    return problem.times(np.linspace(problem.start, problem.end, DEFAULT_TIMES) if t_eval is None else t_eval)
 
 
 def _system(problem: BatchProblem, settings: engine.Options) -> engine.System:

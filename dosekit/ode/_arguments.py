@@ -20,7 +20,7 @@ def numeric_positions(f: Callable[..., Value], t: float, y: np.ndarray, args: Se
 
     Of the choices that let it run at `t` and `y`, this is the one that takes the fewest arrays whole.
     """
-    numeric = [k for k, arg in enumerate(args) if _is_numeric(arg)]
+    numeric = [k for k, arg in enumerate(args) if is_numeric(arg)]
     arrays = [k for k in numeric if _has_axis(args[k])]
     if not arrays:
         return numeric
@@ -28,9 +28,9 @@ def numeric_positions(f: Callable[..., Value], t: float, y: np.ndarray, args: Se
     return [k for k in numeric if k not in whole]
 
 
-def _is_numeric(arg: Value) -> bool:
+def is_numeric(arg: Value) -> bool:
     if isinstance(arg, list | tuple):
-        return all(map(_is_numeric, arg))
+        return all(map(is_numeric, arg))
     return isinstance(arg, float | int | numbers.Number | range) or hasattr(arg, "__array__")
 
 

@@ -55,6 +55,7 @@ class BatchProblem:
     """The checked arguments of a batch of problems.
 
     `others` names further arrays, each a scalar or one value for each member, that take part in the batch.
+    `gather` makes the arguments of a traced `f` from `args`.
     """
 
     def __init__(
@@ -65,6 +66,7 @@ class BatchProblem:
         args: Sequence[Value] = (),
         impulses: Iterable[Sequence[Value]] | None = None,
         others: Mapping[str, np.ndarray] | None = None,
+        gather: Callable[[list[Value]], list[Value]] = list,
     ) -> None:
         if not callable(f):
             raise InputError("f must be a function f(t, y, *args).")
@@ -72,6 +74,7 @@ class BatchProblem:
             raise InputError("args must be a tuple, such as args=(k,).")
         self.f = f
         self.args = list(args)
+        self._gather = gather
         self.start, self.end = _span(span)
         self.y0 = checks.floats(y0, "y0", ndim=2)
         """Shape (state,) or (batch, state)."""
@@ -144,6 +147,16 @@ class BatchProblem:
         warnings.warn(message, UntraceableWarning, stacklevel=1 + stacklevel)
         return None
 
+    def required_trace(self) -> compiler.Trace:
+        """As `trace`, for a caller that cannot run a callback."""
+        try:
+            return self._trace_columns()
+        except compiler.Untraceable as reason:
+            name = getattr(self.f, "__name__", "f")
+            raise InputError(
+                f"{name} cannot be compiled, because {reason}. A prepared call needs that; solve does not."
+            ) from reason
+
     def _trace_columns(self) -> compiler.Trace:
         """Failing all of them, with whole numbers left as they are, which suits counts and indices."""
         try:
@@ -166,7 +179,7 @@ class BatchProblem:
             for k, value in zip(columns, values[1 + states :], strict=True):
                 args[k] = value
             y = compiler.as_array(values[1 : 1 + states])
-            return derivatives_in(f(values[0], y, *args), states)
+            return derivatives_in(f(values[0], y, *self._gather(args)), states)
 
         found = compiler.trace(self.f, caller, _input_names(states, len(columns)))
         kinds: tuple[object, ...] = tuple([arg if type(arg) is bool else type(arg) for arg in self.args])

@@ -57,6 +57,8 @@ class Reading(NamedTuple):
     `omega`, which have one value a patient and so come with the `Inputs`."""
     occasions: np.ndarray | None = None
     """A number for each record."""
+    absent: Sequence[str] = ()
+    """Covariates that need no column, since the `Inputs` will have them. Their rows are NaN."""
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -137,7 +139,7 @@ class Design:
         With `by_period`, each reset starts a schedule of its own. Periods are independent, and only within
         one does time never go back, so that is the form in which to read between the records.
         """
-        carry, individual, occasions = reading
+        carry, individual, occasions, absent = reading
         forward = checks.choice(spec.carry if carry is None else carry, "carry", CARRY_RULES) == "forward"
         starts = schedules.period_starts(records) if by_period else records.offsets
         names = (*spec.covariates, *(name for name in individual if name not in spec.omega.names))
@@ -145,6 +147,8 @@ class Design:
         for k, name in enumerate(names):
             if name == spec.observed:
                 values[:, k] = np.nan_to_num(records.dv)
+            elif name in absent:
+                values[:, k] = np.nan
             else:
                 values[:, k] = records.covariate(name, spec.categories.get(name))
         check_columns(spec, records, values[:, : len(spec.covariates)], individual)

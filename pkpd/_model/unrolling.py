@@ -19,7 +19,7 @@ def unrolled(spec: Specification, omega: Omega, iov: Omega, count: int) -> Speci
     The new `omega` is the given one, and then a copy of `iov` for each occasion. Effects of the model's `iov`
     that the given one leaves out stay as they are.
     """
-    names = [_on_occasion(name, k) for k in range(count) for name in iov.names]
+    names = [on_occasion(name, k) for k in range(count) for name in iov.names]
     size = len(omega.names)
     matrix = np.zeros((size + len(names), size + len(names)))
     matrix[:size, :size] = omega.matrix
@@ -58,7 +58,7 @@ def unrolled(spec: Specification, omega: Omega, iov: Omega, count: int) -> Speci
     def of_this_occasion(name: str) -> int:
         value = add("literal", 0.0)
         for k, condition in enumerate(conditions):
-            value = add("where", condition, read(_on_occasion(name, k)), value)
+            value = add("where", condition, read(on_occasion(name, k)), value)
         return value
 
     old_entries, old_results = spec.tape.key
@@ -78,5 +78,5 @@ def unrolled(spec: Specification, omega: Omega, iov: Omega, count: int) -> Speci
     return Specification.of(declared, tape, spec.results)
 
 
-def _on_occasion(name: str, occasion: int) -> str:
+def on_occasion(name: str, occasion: int) -> str:
     return f"{name} (occasion {occasion + 1})"

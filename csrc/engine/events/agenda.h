@@ -11,6 +11,8 @@ typedef struct {
     double amount;
     double rate;
     double duration;
+    double direction; /* the one in which the amount has a derivative, counted from 1, or 0 */
+    double slope;     /* that derivative */
 } dose_order;
 
 /*                due               size     length       steps

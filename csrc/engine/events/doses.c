@@ -25,10 +25,24 @@ static void refresh(block *b, lane *ln) {
     dk_block_call(b, b->model->segment, LANE(ln - b->lane), 0, 0);
 }
 
+/* The first slot of the slope of the last dose into a state, or with -1 of the last of all. */
+static int dose_slope_slot(const block *b, int state) {
+    return b->model->dose_slopes_at + (1 + state) * DK_SLOPE_SLOTS;
+}
+
+static void set_dose_slope(block *b, lane *ln, int state, const dose_order *order) {
+    AT(b, ln, dose_slope_slot(b, state) + DK_SLOPE_DIRECTION) = order->direction;
+    AT(b, ln, dose_slope_slot(b, state) + DK_SLOPE) = order->slope;
+}
+
 /* Makes this the dose that `tad` and `last_dose` refer to. */
 ALWAYS_INLINE void set_clocks(block *b, lane *ln, const dose_order *order, double time) {
     AT(b, ln, DK_SLOT_DOSE_TIME) = time;
     AT(b, ln, DK_SLOT_DOSE) = order->amount;
+    if (b->model->dose_slopes_at >= 0) {
+        set_dose_slope(b, ln, -1, order);
+        set_dose_slope(b, ln, (int)order->state, order);
+    }
     int own = dose_part(b, (int)order->state, DK_CLOCK);
     if (own < 0) return;
     AT(b, ln, own + DK_LAST_TIME) = time;
@@ -49,13 +63,15 @@ ALWAYS_INLINE void clock_dose(block *b, lane *ln, const dose_order *order, doubl
 static void refresh_for(block *b, lane *ln, const dose_order *order, double time) {
     int own = dose_part(b, (int)order->state, DK_CLOCK);
     if (own < 0) own = DK_SLOT_DOSE_TIME;
-    const int slots[] = {DK_SLOT_DOSE_TIME, DK_SLOT_DOSE, own, own + 1};
-    enum { COUNT = sizeof slots / sizeof *slots };
-    double before[COUNT];
-    for (int k = 0; k < COUNT; k++) before[k] = AT(b, ln, slots[k]);
+    /* Each of these is the first of two slots. */
+    const int pairs[] = {DK_SLOT_DOSE_TIME, own, dose_slope_slot(b, -1),
+                         dose_slope_slot(b, (int)order->state)};
+    int count = b->model->dose_slopes_at < 0 ? 4 : 8;
+    double before[8];
+    for (int k = 0; k < count; k++) before[k] = AT(b, ln, pairs[k / 2] + k % 2);
     set_clocks(b, ln, order, time);
     refresh(b, ln);
-    for (int k = 0; k < COUNT; k++) AT(b, ln, slots[k]) = before[k];
+    for (int k = 0; k < count; k++) AT(b, ln, pairs[k / 2] + k % 2) = before[k];
 }
 
 /* Reads one of the model's dose parts into `value`, if it has that part. `time`, unless NULL, is when it is
@@ -127,7 +143,9 @@ ALWAYS_INLINE bool shape(block *b, lane *ln, int terms, pending *dose) {
     amount[0] = 1;
     read_part(b, ln, terms, state, DK_BIOAVAILABILITY, dose->due, amount);
     if (!is_not_negative(amount[0])) return fail(ln, DK_BAD_BIOAVAILABILITY);
+    double available = amount[0];
     for (int d = 0; d < terms; d++) amount[d] *= order->amount;
+    if (terms > 1 && order->direction) amount[(int)order->direction] += available * order->slope;
 
     if (dose_part(b, state, DK_PULSES) >= 0) return shape_transit(b, ln, dose);
     return (order->rate == 0 && order->duration == 0) || shape_infusion(b, ln, terms, dose);

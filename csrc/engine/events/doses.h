@@ -27,6 +27,10 @@ static inline int dose_part(const block *b, int state, int part) {
     return b->model->dose_part_at[state * DK_DOSE_PARTS + part];
 }
 
+static inline int dose_slope_count(const dk_model *model) {
+    return model->dose_slopes_at < 0 ? 0 : (1 + model->states) * DK_SLOPE_SLOTS;
+}
+
 static inline void set_open(block *b, lane *ln, int state, bool open) {
     int slot = dose_part(b, state, DK_OPEN);
     if (slot >= 0) AT(b, ln, slot) = open;
@@ -34,10 +38,16 @@ static inline void set_open(block *b, lane *ln, int state, bool open) {
 
 /* A row's dose. Its amount is NaN for a patient whom the row leaves out. */
 static inline dose_order order_of(const block *b, const lane *ln, const double *row) {
-    dose_order order = {row[DK_ROW_STATE], row[DK_ROW_AMOUNT], row[DK_ROW_RATE], row[DK_ROW_DURATION]};
-    if (row[DK_ROW_SCALE]) {
-        int64_t scale = (int64_t)row[DK_ROW_SCALE] - 1;
-        order.amount *= b->job->scales[scale * b->job->patients + ln->patient];
+    dose_order order = {row[DK_ROW_STATE], row[DK_ROW_AMOUNT], row[DK_ROW_RATE], row[DK_ROW_DURATION], 0, 0};
+    if (!row[DK_ROW_SCALE]) return order;
+    int64_t scale = (int64_t)row[DK_ROW_SCALE];
+    if (scale > 0) {
+        order.amount *= b->job->scales[(scale - 1) * b->job->patients + ln->patient];
+    } else {
+        int64_t parameter = -scale - 1;
+        order.direction = b->model->direction_of[parameter];
+        order.slope = order.amount;
+        order.amount *= AT(b, ln, b->model->parameters_at + parameter);
     }
     return order;
 }
@@ -70,7 +80,8 @@ static inline void note_amount(block *b, lane *ln, double amount) {
 
 /* Most doses are boluses that the model does not modify. */
 static inline bool is_plain(const block *b, const dose_order *order) {
-    return order->rate == 0 && order->duration == 0 && b->model->plain[(int)order->state];
+    return order->rate == 0 && order->duration == 0 && !order->direction &&
+           b->model->plain[(int)order->state];
 }
 
 /* Gives such a dose, and returns whether it was one. */

@@ -33,6 +33,7 @@ static void reset(block *b, lane *ln, const double *row) {
         AT(b, ln, slot + DK_LAST_TIME) = AT(b, ln, slot + DK_FIRST_TIME) = time;
         AT(b, ln, slot + DK_LAST_AMOUNT) = AT(b, ln, slot + DK_DOSE_COUNT) = 0;
     }
+    for (int k = 0; k < dose_slope_count(model); k++) AT(b, ln, model->dose_slopes_at + k) = 0;
 
     double scale = b->job->scale_atol ? AT(b, ln, DK_SLOT_SCALE) : 1;
     AT(b, ln, ATOL) = smaller(scale, 1);

@@ -19,6 +19,10 @@
 #define TIGHTEST_RTOL 1e-14
 #define SHARED_CLOCK_SLOTS 2
 
+static int clock_slots(const dk_model *model) {
+    return SHARED_CLOCK_SLOTS + model->clock_count + dose_slope_count(model);
+}
+
 void dk_steady_free(steady *s) {
     if (s) free(s->aside.items);
     free(s);
@@ -26,7 +30,7 @@ void dk_steady_free(steady *s) {
 
 static steady *allocate(const block *b) {
     size_t result = (size_t)state_vector_size(b);
-    size_t clocks = SHARED_CLOCK_SLOTS + (size_t)b->model->clock_count;
+    size_t clocks = (size_t)clock_slots(b->model);
     steady *s = calloc(1, sizeof(steady) + (result + clocks + dk_fixed_point_size(b)) * sizeof(double));
     if (!s) return NULL;
     s->result = s->memory;
@@ -36,7 +40,9 @@ static steady *allocate(const block *b) {
 }
 
 static int clock_slot(const dk_model *model, int k) {
-    return k < SHARED_CLOCK_SLOTS ? DK_SLOT_DOSE_TIME + k : model->clocks_at + k - SHARED_CLOCK_SLOTS;
+    if (k < SHARED_CLOCK_SLOTS) return DK_SLOT_DOSE_TIME + k;
+    k -= SHARED_CLOCK_SLOTS;
+    return k < model->clock_count ? model->clocks_at + k : model->dose_slopes_at + k - model->clock_count;
 }
 
 static void swap_agendas(lane *ln) {
@@ -152,8 +158,7 @@ void dk_steady_begin(block *b, lane *ln) {
     s->search.amount = fabs(order_of(b, ln, ln->row).amount);
     choose_period(b, ln);
     for (int i = 0; i < state_vector_size(b); i++) s->result[i] = AT(b, ln, model->state_at + i);
-    for (int k = 0; k < SHARED_CLOCK_SLOTS + model->clock_count; k++)
-        s->clocks[k] = AT(b, ln, clock_slot(model, k));
+    for (int k = 0; k < clock_slots(model); k++) s->clocks[k] = AT(b, ln, clock_slot(model, k));
     swap_agendas(ln);
 
     ln->settling = true;
@@ -172,8 +177,7 @@ static void load_result(block *b, lane *ln) {
 static void finish(block *b, lane *ln) {
     steady *s = ln->steady;
     load_result(b, ln);
-    for (int k = 0; k < SHARED_CLOCK_SLOTS + b->model->clock_count; k++)
-        AT(b, ln, clock_slot(b->model, k)) = s->clocks[k];
+    for (int k = 0; k < clock_slots(b->model); k++) AT(b, ln, clock_slot(b->model, k)) = s->clocks[k];
     ln->now = s->end;
     ln->settling = false;
     ln->settled = ln->row;

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from dosekit import _compiler as compiler
 from dosekit._compiler import Expr, Plan, Stage
 from dosekit._engine.forms.equations import Dynamics
+from dosekit._engine.spec import Request
 from dosekit._native import lib
 
 
@@ -14,7 +15,8 @@ class Frame:
     Throughout, a "vector" lists some expressions, and then their derivatives in each direction.
     """
 
-    def __init__(self, eq: Dynamics, directions: Sequence[int]) -> None:
+    def __init__(self, eq: Dynamics, request: Request) -> None:
+        directions = request.directions
         graph = self.graph = eq.graph
         self.eq = eq
         self.plan = Plan(graph)
@@ -35,6 +37,8 @@ class Frame:
         ]
         for symbol in kept_by_engine:
             self._seeds[symbol] = {d: graph.input("d", d, *symbol.value) for d in self.directions}
+        self.dose_slopes = self._seed_last_doses() if request.by_amounts else {}
+        """The inputs that tell how the last doses' amounts depend on parameters, by slot from the first."""
         self.state_vector = self.vector(eq.states)
         self.vector_at_start = self.vector(self.states_at_start)
 
@@ -51,6 +55,7 @@ class Frame:
         self._lay_out_fixed_slots()
         self._lay_out_model()
         self._lay_out_doses()
+        self._lay_out_dose_slopes(directions)
 
     def vector(self, roots: Sequence[Expr]) -> list[Expr]:
         tangents = compiler.derivatives(roots, self._seeds) if self.directions else []
@@ -68,6 +73,28 @@ class Frame:
 
     def note_dose_part(self, state: int, part: int, slot: int) -> None:
         self.dose_part_at[state * lib.DK_DOSE_PARTS + part] = slot
+
+    def _seed_last_doses(self) -> dict[int, Expr]:
+        eq = self.eq
+        amounts = {-1: eq.last_dose.amount} | {i: clock.amount for i, clock in eq.last_dose_into.items()}
+        read = set(compiler.walk([*eq.unfrozen, *eq.outputs, *eq.modifiers]))
+        symbols = {}
+        for i, amount in amounts.items():
+            if amount in read:
+                first = (1 + i) * lib.DK_SLOPE_SLOTS
+                direction = symbols[first + lib.DK_SLOPE_DIRECTION] = self.graph.input("dose_direction", i)
+                slope = symbols[first + lib.DK_SLOPE] = self.graph.input("dose_slope", i)
+                self._seeds[amount] = {d: direction.equals(1 + d).where(slope, 0) for d in self.directions}
+        return symbols
+
+    def _lay_out_dose_slopes(self, directions: Sequence[int]) -> None:
+        plan = self.plan
+        number_of = {j: number for number, j in enumerate(directions, 1)}
+        plan.notes["direction_of"] = [number_of.get(j, 0) for j in range(len(self.eq.parameters))]
+        first = plan.reserve((1 + len(self.eq.states)) * lib.DK_SLOPE_SLOTS) if self.dose_slopes else -1
+        plan.notes["dose_slopes_at"] = first
+        for slot, symbol in self.dose_slopes.items():
+            plan.read_slot(symbol, first + slot, Stage.SEGMENT)
 
     def _lay_out_fixed_slots(self) -> None:
         eq = self.eq

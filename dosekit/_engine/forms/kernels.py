@@ -30,7 +30,7 @@ class _KernelBuilder:
         self.route = route
         self.python = python
         self.eq = Dynamics(trace, layout, request, route)
-        self.frame = Frame(self.eq, request.directions)
+        self.frame = Frame(self.eq, request)
         self.guards = Guards(self.frame)
         self.graph = self.eq.graph
         self.plan = self.frame.plan
@@ -228,7 +228,7 @@ class _KernelBuilder:
             python=int(self.python),
             lenient=[int(x) for x in eq.lenient] * self.frame.terms,
             dose_part_at=self.frame.dose_part_at,
-            plain=[int(i not in special) for i in range(self.n)],
+            plain=[int(i not in special and not self.frame.dose_slopes) for i in range(self.n)],
             sink=[int(y not in used) for y in eq.states],
             solved=solved,
             parent=[k % stepped for k in range(len(solved))],
