@@ -56,7 +56,7 @@ def test_every_import_is_declared_and_every_dependency_is_used():
     owners = metadata.packages_distributions()
     extras = PROJECT["optional-dependencies"]
     core = names(PROJECT["dependencies"])
-    optional = names(*(extras[name] for name in ("rl", "ml", "parquet", "dask")))
+    optional = names(*(extras[name] for name in ("rl", "ml", "parquet", "dask", "torch")))
     assert needed(*PACKAGES) - core - optional == {
         "stable-baselines3"
     }  # the user's own, if they train with it
