@@ -90,6 +90,11 @@ typedef enum {
 /* Writes `out` as (field, row), from a sample at each of the first `rows` measurements. */
 void dk_describe(const dk_observations *observed, const dk_sampled *sampled, int64_t rows, double *out);
 
+/* The count at each probability of a negative binomial distribution, which is Poisson at a dispersion of 0.
+ */
+void dk_count_quantiles(const double *mean, const double *dispersion, const double *probability,
+                        int64_t count, double *out);
+
 /* The six fields of `dk_normal_term` as (field, count), for residuals between limits. */
 void dk_censored_fill(const double *lower, const double *upper, int64_t count, double *out);
 

@@ -7,6 +7,11 @@ static const double SERIES_BELOW = 1e-3;
 /* A count's first terms are summed. Beyond so many, Euler and Maclaurin's formula is good to 1e-10. */
 static const int SUMMED_TERMS = 32;
 
+/* Less than 1e-15 of a count's distribution lies so many SDs below its mean. */
+static const double TAIL_SDS = 8;
+/* The exponential of anything less loses digits. */
+static const double LEAST_LOG = -700;
+
 /* Ends the term of a row whose probability is 0, or is none. */
 static void rule_out(dk_term *t, int is_defined) { t->verdict = is_defined ? DK_RULED_OUT : DK_UNDEFINED; }
 
@@ -101,6 +106,30 @@ static void count(const dk_endpoint *e, const dk_measurement *m, const dk_sample
             dk_add_lever(t, e->slot[DK_PART_DISPERSION], s, 0, slope);
         }
     }
+}
+
+/* Adds up the probabilities from the lower tail, each from the one before. */
+static double count_quantile(double mean, double dispersion, double wanted) {
+    if (!(mean >= 0 && dispersion >= 0 && isfinite(mean + dispersion))) return NAN;
+    double odds = mean / (1 + dispersion * mean);
+    double k = fmax(0, floor(mean - TAIL_SDS * sqrt(mean * (1 + dispersion * mean))));
+    double log_probability = rising(k, dispersion).value - loss_at_mean(k, mean, dispersion);
+    if (k > 0) log_probability -= rising(k, 1).value; /* which is ln k! */
+    for (; log_probability < LEAST_LOG && k < mean; k++) {
+        log_probability += log(odds * (1 + k * dispersion) / (k + 1));
+    }
+    double probability = exp(log_probability);
+    for (double total = probability; total < wanted; k++) {
+        probability *= odds * (1 + k * dispersion) / (k + 1);
+        if (k > mean && total + probability == total) break; /* rounding has left the sum short */
+        total += probability;
+    }
+    return k;
+}
+
+void dk_count_quantiles(const double *mean, const double *dispersion, const double *probability,
+                        int64_t count, double *out) {
+    for (int64_t k = 0; k < count; k++) out[k] = count_quantile(mean[k], dispersion[k], probability[k]);
 }
 
 /* How many rows back the last row of these events is, or 0. Rows of another family may lie between. */

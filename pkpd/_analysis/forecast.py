@@ -62,7 +62,7 @@ class Forecast:
         self.patients = modes.patients[chosen]
         self.origin = plan.origin[self.patients]
         points = draw(modes, chosen, plan.count, plan.key)
-        self.points = points.reshape(len(chosen) * plan.count, self.problem.size)
+        self.points = points.reshape(len(chosen) * plan.count, points.shape[2])
         """The draws, patient after patient."""
         self.status = np.zeros((len(chosen), len(plan.regimens), plan.count), np.int8)
         by_patient = np.arange(len(self.points)).reshape(len(chosen), 1, plan.count)
@@ -131,7 +131,7 @@ class Forecast:
         fit = self.plan.fit
         count = self.plan.count
         effects = self.problem.effects_at(self.patients.repeat(count), self.points)
-        values = dict(zip(fit.omega.names, effects.T, strict=False))
+        values = dict(zip(fit.omega.names, effects.T, strict=False)) | self.problem.classes_at(self.points)
         rows = self._past.covariates
         if rows is None:
             return values
@@ -162,7 +162,9 @@ class Forecast:
         design = self._past.until(self.origin, self.futures).under(self.problem.design.spec)
         schedule_of = np.arange(len(self.patients)).repeat(count)
         inputs = self.problem.inputs(self.patients.repeat(count), self.points, schedule_of)
-        job = design.job(inputs, design.request(design.spec.compartments[:1]), keep=True)
+        job = design.job(
+            inputs, design.request(design.spec.compartments[:1] or design.spec.outputs[:1]), keep=True
+        )
         result = engine.run(design.spec.system, job, replace(self.problem.options, on_error="raise"))
         assert result.suspended is not None
         return result.suspended.take(self._draw)

@@ -10,6 +10,7 @@ from numpy.typing import ArrayLike
 from dosekit._runtime import checks
 from dosekit.errors import InputError, check_names
 from dosekit.tables import TableSource, read_table
+from pkpd._design.classes import check_classes
 from pkpd._model.effects import Omega
 from pkpd._model.specification import Specification
 from pkpd._records.records import Records
@@ -36,7 +37,7 @@ def individual_names(
     for name in listed:
         if name in spec.covariates:
             raise InputError(f"{name} is a covariate, and is read from the records without individual=.")
-        check_names([name], (*spec.parameters, *spec.effects), "parameter or random effect in individual:")
+        check_names([name], (*spec.parameters, *_random(spec)), "parameter or random effect in individual:")
         header = records.clean.table.find(name)
         if header is None or (header != name and header in spec.inputs):
             raise InputError(f"individual names {name}, but the records have no such column.")
@@ -51,17 +52,30 @@ def known_effects(
     """The random effects that have a given value for each patient, from `eta` or from the records."""
     known = {} if eta is None else _eta_columns(spec, records, eta)
     for name in individual:
-        if name not in spec.effects:
+        if name not in _random(spec):
             continue
         values, changes = by_patient(records, name)
         if name in known and (changes.any() or (known[name] != values).any()):
             raise InputError(f"eta and the column that individual names give {name} different values.")
+        if name == spec.mixture:
+            if changes.any():
+                raise records.fault(
+                    int(changes.argmax()), name, f"The class {name} changes within a patient."
+                )
+            known[name] = values
         if name in spec.omega.names:
             if changes.any():
                 message = f"{name} changes within a patient, but an effect of omega has one value for each."
                 raise records.fault(int(changes.argmax()), name, f"{message} Declare it in iov=.")
             known[name] = values
+    if spec.mixture in known:
+        check_classes(spec, known[spec.mixture])
     return known
+
+
+def _random(spec: Specification) -> tuple[str, ...]:
+    """The random effects, and a mixture's class."""
+    return (*spec.effects, spec.mixture) if spec.mixture else spec.effects
 
 
 def check_independent(iov: Omega, individual: Sequence[str]) -> None:
@@ -100,13 +114,13 @@ def _eta_columns(spec: Specification, records: Records, eta: EtaLike) -> dict[st
     else:
         columns = _by_id(spec, records, eta)
     columns = spec.by_own_name(columns)
-    check_names(columns, (*spec.effects, spec.mixture) if spec.mixture else spec.effects, "random effect")
+    check_names(columns, _random(spec), "random effect")
     return {name: np.broadcast_to(column, patients) for name, column in columns.items()}
 
 
 def _by_id(spec: Specification, records: Records, source: TableSource) -> dict[str, np.ndarray]:
     """Remarks are left out. A column of numbers may be an effect under a wrong name, so it is kept."""
-    effects = spec.effects
+    effects = _random(spec)
     table = read_table(source, expect=("ID", *effects), text=("ID",))
     id_header = table.find("ID")
     ids = table.frame.index if id_header is None else pd.Index(table.identifiers(id_header))

@@ -9,6 +9,7 @@ from numpy.typing import ArrayLike
 from dosekit._runtime import checks
 from dosekit._runtime.lazy import cached_property
 from dosekit.errors import InputError, suggestion
+from pkpd._design.classes import check_classes, class_uniforms, drawn_classes, shares_of
 from pkpd._design.covariates import Redraws
 from pkpd._design.design import Design, Inputs
 from pkpd._design.roster import MAX_SUBJECTS, Roster
@@ -106,6 +107,11 @@ class Subjects:
             variances = zip(within.names, stated[1].matrix.diagonal(), strict=True)
             redrawn = tuple(name for name, variance in variances if variance and name not in given)
             given |= within.draw(key, occasion_streams(streams, _FIRST_OCCASION), given)
+        if model.mixture in given:
+            check_classes(model, given[model.mixture])
+        elif model.mixture:
+            uniforms = class_uniforms(key, streams)[:, 0]
+            given[model.mixture] = drawn_classes(shares_of(model, given, count), uniforms)
         shared, columns = _split(model, given, count)
         return cls(
             model,

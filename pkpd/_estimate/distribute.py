@@ -5,7 +5,6 @@ import functools
 import numpy as np
 
 from dosekit._runtime import executors
-from pkpd._estimate.convergence import Convergence
 from pkpd._estimate.modes import Modes, solve
 from pkpd._estimate.problem import Problem
 
@@ -30,9 +29,7 @@ def solve_on(
     found = [arrays for _, arrays in parts]
     joined = {name: np.concatenate([arrays[name] for arrays in found]) for name in found[0]}
     modes = Modes(problem=problem, patients=patients, **joined)
-    failed = modes.status == Convergence.FAILED
-    if failed.any() and problem.options.on_error == "raise":
-        problem.explain_failure(patients[failed.argmax()])
+    modes.check_solved()
     return modes
 
 
@@ -41,4 +38,8 @@ def _solve_part(
 ) -> dict[str, np.ndarray]:
     """What was found for each patient. The problem need not travel back."""
     found = solve(*part, starts, limit)._asdict()
-    return {name: values for name, values in found.items() if name not in ("problem", "patients")}
+    return {
+        name: values
+        for name, values in found.items()
+        if isinstance(values, np.ndarray) and name != "patients"
+    }

@@ -1,5 +1,6 @@
 """MAP estimation of each patient's random effects."""
 
+import functools
 import warnings
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
@@ -11,12 +12,15 @@ from dosekit import _engine as engine
 from dosekit._runtime import checks, parallel
 from dosekit.errors import InputError, SolverError
 from dosekit.tables import TableSource
+from pkpd._design.classes import record_shares
 from pkpd._design.design import Design, Reading
 from pkpd._design.individual import check_independent, individual_names, known_effects
 from pkpd._estimate.convergence import Convergence, ConvergenceWarning
 from pkpd._estimate.distribute import solve_on
 from pkpd._estimate.fit import Fit
 from pkpd._estimate.measurements import Measurements
+from pkpd._estimate.mixtures import solve_classes
+from pkpd._estimate.modes import Modes
 from pkpd._estimate.occasions import Occasions
 from pkpd._estimate.problem import Problem
 from pkpd._model.effects import OmegaLike
@@ -42,8 +46,9 @@ def estimate(
     """Each patient's most probable random effects, given their measurements.
 
     The estimate minimises  sum[(DV - f)²/v + ln v] + eta' inv(Omega) eta,  where the prediction f and the
-    residual variance v both depend on eta. A value below the LLOQ adds -2 ln P(below) in place of its term.
-    Where there are several minima, it is the lowest.
+    residual variance v both depend on eta. A value below the LLOQ adds -2 ln P(below) in place of its term,
+    and a likelihood L adds -2 ln L. Where there are several minima, it is the lowest. Under a mixture it is
+    that of the most probable class.
 
     Args:
         model, records, parameters, carry: As in `predict`. The measurements are in DV.
@@ -64,14 +69,15 @@ def estimate(
     spec = specification_of(model)
     values = spec.values(parameters)
     between, within = spec.variability(omega)
-    if not spec.effects:
+    if not (spec.effects or spec.mixture):
         raise InputError(f"{spec.name} has no random effects to estimate. Name them in omega=.")
     starts = None if starts is None else checks.count(starts, "starts", maximum=MAX_STARTS)
     limit = None if max_iterations is None else checks.count(max_iterations, "max_iterations")
     table = Records.of(records)
     from_columns = individual_names(spec, table, individual, parameters)
     centre = None
-    if known := known_effects(spec, table, None, from_columns):
+    known = known_effects(spec, table, None, from_columns)
+    if known := {name: column for name, column in known.items() if name != spec.mixture}:
         centre, between = between.conditional(known, len(table.ids))
     if from_columns:
         check_independent(within, from_columns)
@@ -81,13 +87,20 @@ def estimate(
     reading = Reading(carry, from_columns, None if periods is None else periods.of_record)
     design = Design.of_records(spec, table, reading)
     problem = Problem(design.only_at(data.rows, data.before), data, table.ids, values, between, centre, here)
+    has_classes = spec.mixture and spec.mixture not in from_columns
+    shares = record_shares(spec, table, values, from_columns) if has_classes else None
+
+    def solve(whole: Problem, patients: np.ndarray) -> Modes:
+        alone = functools.partial(solve_on, settings.executor, patients=patients, starts=starts, limit=limit)
+        return alone(whole) if shares is None else solve_classes(alone, whole, shares)
+
     if periods is None:
-        groups = [solve_on(settings.executor, problem, np.arange(len(table.ids)), starts, limit)]
+        groups = [solve(problem, np.arange(len(table.ids)))]
     else:
-        groups = []
-        for room in np.unique(periods.room).tolist():
-            members = np.flatnonzero(periods.room == room)
-            groups.append(solve_on(settings.executor, problem.unrolled(within, room), members, starts, limit))
+        rooms = np.unique(periods.room).tolist()
+        groups = [
+            solve(problem.unrolled(within, room), np.flatnonzero(periods.room == room)) for room in rooms
+        ]
     fit = Fit(model, design, table, reading, values, (between, within), periods, groups)
     if np.count_nonzero(fit.converged) < len(fit) and not parallel.stopping():
         _report_unconverged(fit, strict=settings.on_error == "raise" and limit is None)

@@ -16,7 +16,7 @@ from dosekit.errors import InputError
 from pkpd._design.design import Design, Reading
 from pkpd._design.schedules import in_given_order
 from pkpd._estimate.convergence import Convergence
-from pkpd._estimate.modes import Modes
+from pkpd._estimate.modes import Modes, with_true_curvature
 from pkpd._estimate.occasions import Occasions
 from pkpd._model.effects import Omega
 from pkpd._model.model import ModelLike
@@ -45,10 +45,6 @@ Ids = Hashable | Iterable[Hashable]
 class Fit:
     """Each patient's estimate. Arrays follow `ids`, the patients in order of first appearance."""
 
-    covariance: np.ndarray
-    """(patient, effect, effect): the inverse of the information H at the estimate, NONMEM's ETC."""
-    objective: np.ndarray
-    """Each patient's share of the FOCE-I objective, NONMEM's OBJ."""
     status: np.ndarray
     """A `Convergence` for each patient."""
     converged: np.ndarray
@@ -83,14 +79,12 @@ class Fit:
         self._on_error = groups[0].problem.options.on_error
         self.ids = records.ids.copy()
         self.samples = self._data.counts.copy()
-        self.objective = self._gathered([modes.objective for modes in groups])
         self.distance = self._gathered([modes.distance for modes in groups])
         self.evaluations = self._gathered([modes.evaluations for modes in groups])
         self.status = self._gathered([modes.status for modes in groups])
         self.converged = self.status <= Convergence.NO_SAMPLES.value
         size = len(self.omega.names)
         self._effects = self._gathered([modes.effects()[:, :size] for modes in groups])
-        self.covariance = self._covariance_over(np.zeros((size, size)))
 
     def __len__(self) -> int:
         return len(self.ids)
@@ -102,9 +96,54 @@ class Fit:
         )
 
     @cached_property
+    def objective(self) -> np.ndarray:
+        """Each patient's share of the FOCE-I objective, NONMEM's OBJ.
+
+        If any measurement of the records is censored or has a likelihood, it is Laplace's for everyone.
+        """
+        return self._gathered([modes.objective for modes in self._curved])
+
+    @cached_property
+    def covariance(self) -> np.ndarray:
+        """(patient, effect, effect): the inverse of the objective's H at the estimate, NONMEM's ETC."""
+        return self._covariance_over(np.zeros(self.omega.matrix.shape))
+
+    @cached_property
+    def _curved(self) -> list[Modes]:
+        """The groups, with the true Hessian if the measurements call for it. A mixture's have it already."""
+        data = self._data
+        values = self._at_records(data.quantities)[:, data.rows] if data.varies_in_kind else None
+        if self._groups[0].by_class or not data.needs_laplace(values):
+            return self._groups
+        return [with_true_curvature(modes) for modes in self._groups]
+
+    @cached_property
     def eta(self) -> pd.DataFrame:
-        """The random effects by ID. It is valid as `eta=`."""
-        return pd.DataFrame(self._effects.copy(), pd.Index(self.ids, name="ID"), self.omega.names, copy=False)
+        """The random effects by ID, and then a mixture's most probable class. It is valid as `eta=`."""
+        frame = pd.DataFrame(
+            self._effects.copy(), pd.Index(self.ids, name="ID"), self.omega.names, copy=False
+        )
+        return frame.assign(**self._classes) if self._classes else frame
+
+    @cached_property
+    def classes(self) -> pd.DataFrame | None:
+        """For a mixture, the probability of each class given the measurements, by ID. None otherwise."""
+        parts = [modes.probabilities for modes in self._groups if modes.probabilities is not None]
+        if not parts:
+            return None
+        numbers = pd.RangeIndex(1, len(self._spec.shares) + 1, name=self._spec.mixture)
+        return pd.DataFrame(self._gathered(parts), pd.Index(self.ids, name="ID"), numbers)
+
+    @cached_property
+    def _classes(self) -> dict[str, np.ndarray]:
+        """The most probable one of each patient, under its name, if it was estimated."""
+        if not self._groups[0].by_class:
+            return {}
+        return {
+            str(self._spec.mixture): self._gathered([modes.point[:, -1] for modes in self._groups]).astype(
+                int
+            )
+        }
 
     @cached_property
     def kappa(self) -> pd.DataFrame | None:
@@ -136,10 +175,14 @@ class Fit:
 
     @property
     def shrinkage(self) -> pd.Series:
-        """For each effect, 1 - SD(estimates)/sqrt(omega), over converged patients with measurements."""
+        """For each effect, 1 - SD(estimates)/sqrt(omega), over converged patients with measurements.
+
+        As in NONMEM, the SD has the divisor N.
+        """
         variance = self.omega.matrix.diagonal()
         prior_sd = np.sqrt(np.where(variance > 0, variance, np.nan))
-        return 1 - self.eta[self.status == Convergence.CONVERGED].std(ddof=0) / prior_sd
+        estimates = self.eta.loc[self.status == Convergence.CONVERGED, list(self.omega.names)]
+        return 1 - estimates.std(ddof=0) / prior_sd
 
     @cached_property
     def p_value(self) -> np.ndarray:
@@ -153,7 +196,10 @@ class Fit:
         misfit = self._gathered([modes.misfit for modes in self._groups])
         of_all = chdtrc(np.maximum(self.samples, 1), misfit)
         of_effects = self._gathered(
-            [chdtrc(max(modes.problem.size, 1), (modes.point**2).sum(1)) for modes in self._groups]
+            [
+                chdtrc(max(modes.problem.size, 1), (modes.point[:, : modes.problem.size] ** 2).sum(1))
+                for modes in self._groups
+            ]
         )
         return np.minimum(2 * np.minimum(of_all, of_effects), 1)
 
@@ -163,7 +209,7 @@ class Fit:
         return self.p_value >= FALSE_ALARMS
 
     def to_frame(self) -> pd.DataFrame:
-        """One row for each patient: ID, the effects, their SDs, objective, samples, converged and status."""
+        """One row for each patient: ID, the effects, their SDs, any class, objective, samples, converged, status."""
         names = self.omega.names
         sd = np.sqrt(np.diagonal(self.covariance, axis1=1, axis2=2))
         labels = np.array([status.name.lower().replace("_", " ") for status in Convergence], object)
@@ -172,6 +218,7 @@ class Fit:
                 "ID": self.ids,
                 **dict(zip(names, self._effects.T, strict=True)),
                 **{f"{name}_sd": column for name, column in zip(names, sd.T, strict=True)},
+                **self._classes,
                 "objective": self.objective,
                 "samples": self.samples,
                 "converged": self.converged,
@@ -189,7 +236,8 @@ class Fit:
         """One row for each measurement, patient after patient, under the records' index.
 
         The columns are ID, TIME, output, DV, CENS, PRED (with no random effects), IPRED (at the estimate) and
-        IWRES, the residual in SDs. A censored row has its limit in DV, and no IWRES.
+        IWRES, the residual in SDs. A censored row has its limit in DV, and no IWRES. A count has
+        Pearson's residual, and the other likelihoods have none.
         """
         return self._residuals.copy()
 
@@ -199,7 +247,7 @@ class Fit:
         records = self._records
         quantities = data.quantities or self._spec.outputs[:1]
         own = self._at_records(quantities)[:, data.rows]
-        typical = self._at_records(quantities, scale=0.0)[:, data.rows]
+        typical = self._at_records(quantities, typical=True)[:, data.rows]
         value, side, prediction, residual, *_ = data.residuals(own)
         columns = {
             "ID": np.repeat(self.ids, data.counts),
@@ -218,6 +266,7 @@ class Fit:
         """Draws (patient, draw, effect) from the posterior itself, and not from its normal approximation.
 
         They have equal weights. A patient's depend only on `count`, `rng`, the ID and that patient's records.
+        The effects are the columns of `eta`, so under a mixture each draw ends with its class.
 
         Args:
             count: How many for each patient.
@@ -231,12 +280,13 @@ class Fit:
         key = draws.key(rng)
         size = len(self.omega.names)
         checks.result_size(len(wanted) * count * size, "Ask for fewer draws, or for some ids at a time.")
-        result = np.empty((len(wanted), count, size))
+        result = np.empty((len(wanted), count, size + len(self._classes)))
         with Progress("Drawing", len(wanted)) as bar:
             for modes, places, chosen in self._by_group(wanted, count):
-                points = draw(modes, chosen, count, key).reshape(len(chosen) * count, modes.problem.size)
+                points = draw(modes, chosen, count, key).reshape(len(chosen) * count, modes.point.shape[1])
                 effects = modes.problem.effects_at(modes.patients[chosen].repeat(count), points)
-                result[places] = effects[:, :size].reshape(len(chosen), count, size)
+                drawn = np.column_stack([effects[:, :size], *modes.problem.classes_at(points).values()])
+                result[places] = drawn.reshape(len(chosen), count, -1)
                 bar.advance(len(chosen))
         return result
 
@@ -266,7 +316,7 @@ class Fit:
         from pkpd._plots.fits import FitPanel
 
         [(modes, _, chosen)] = self._by_group(np.array([patient]))
-        typical = np.zeros(modes.problem.size)
+        typical = modes.problem.typical(modes.point[chosen])
         points = np.vstack([typical, draw(modes, chosen, PLOTTED_DRAWS, draws.key(0))[0]])
         own = periods.of(patient)
         for number, period in enumerate(own, 1):
@@ -292,7 +342,7 @@ class Fit:
     def _covariance_over(self, default: np.ndarray) -> np.ndarray:
         """Each patient's covariance of the first effects. Those that were not estimated keep `default`."""
         covariance = default[None].repeat(len(self.ids), axis=0)
-        for modes in self._groups:
+        for modes in self._curved:
             varying = modes.problem.varies[: len(default)].nonzero()[0]
             estimated = modes.covariance[:, : len(varying), : len(varying)]
             covariance[modes.patients[:, None, None], varying[:, None], varying] = estimated
@@ -311,16 +361,19 @@ class Fit:
                 places = found[first : first + size]
                 yield modes, places, np.searchsorted(modes.patients, wanted[places])
 
-    def _at_records(self, quantities: Sequence[Quantity], scale: float = 1.0) -> np.ndarray:
-        """(quantity, record) in grouped order, with the estimates multiplied by `scale`."""
+    def _at_records(self, quantities: Sequence[Quantity], typical: bool = False) -> np.ndarray:
+        """(quantity, record) in grouped order, at the estimates or for the `typical` patient."""
         values = np.full((len(quantities), len(self._records)), np.nan)
         for modes in self._groups:
             problem = modes.problem
             solved = modes.status != Convergence.FAILED
             if solved.any():
                 design = self._design.under(problem.design.spec)
-                inputs = problem.inputs(modes.patients[solved], scale * modes.point[solved])
+                points = modes.point[solved]
+                inputs = problem.inputs(
+                    modes.patients[solved], problem.typical(points) if typical else points
+                )
                 rows = np.isin(self._records.patient, modes.patients[solved])
-                options = problem.options if scale else problem.forgiving
+                options = problem.forgiving if typical else problem.options
                 values[:, rows] = design.sample(inputs, quantities, options).values
         return values

@@ -95,6 +95,7 @@ class Measurements:
 
     @classmethod
     def of(cls, spec: Specification, records: Records) -> "Measurements":
+        spec.check_use("fits")
         check_measurements(records, spec.covariates)
         counted = records.measured
         rows = np.flatnonzero(counted)
@@ -127,10 +128,15 @@ class Measurements:
     def __getstate__(self) -> dict[str, object]:
         return {name: value for name, value in vars(self).items() if name != "native"}
 
+    @property
+    def varies_in_kind(self) -> bool:
+        """Whether only the model's values can tell if a row is censored or has a likelihood."""
+        return bool((self.endpoints["slot"][:, (lib.DK_PART_LLOQ, lib.DK_PART_FAMILY)] >= 0).any())
+
     def needs_laplace(self, values: np.ndarray | None = None) -> bool:
         """Whether any row is censored or has a likelihood.
 
-        An LLOQ of the model's that is not a constant shows only in `values`, which are as in `residuals`.
+        If the model `varies_in_kind`, the answer is sure only with `values`, which are as in `residuals`.
         """
         if values is not None:
             described = self.residuals(values)

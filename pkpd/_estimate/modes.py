@@ -8,11 +8,20 @@ from pkpd._estimate._search.descent import NEAR_STARTS
 from pkpd._estimate._search.lowest import lowest
 from pkpd._estimate._search.state import BLANKS, LEFT_OUT, MISFIT, RUNNING, VALUE, Searches
 from pkpd._estimate.convergence import Convergence
+from pkpd._estimate.matrices import around, roots, transformed
 from pkpd._estimate.problem import CHUNK, Problem
 
 _MATRICES_A_RUN = 3
 _SCALARS_A_RUN = 20
 """About what a search and its trial hold, beside the engine's values."""
+
+_HESSIAN_STEP = 2e-3
+"""Of the central differences of the gradient, in posterior SDs. Their own error is then about 1e-6, and they
+magnify the solver's no more than 250 times."""
+_LEAST_CURVATURE = 1e-8
+"""Against the prior's 1. A Hessian with a smaller pivot is singular, as far as differences can tell."""
+_LOPSIDED = 0.25
+"""A smooth gradient's two changes differ by about the step, relatively."""
 
 
 class Modes(NamedTuple):
@@ -26,13 +35,25 @@ class Modes(NamedTuple):
     objective: np.ndarray
     misfit: np.ndarray
     """The sum of the squared residuals and standardised effects, which is about chi-squared."""
+    left_out: np.ndarray
+    """How many measurements the model rules out."""
     status: np.ndarray
     distance: np.ndarray
     evaluations: np.ndarray
+    by_class: "tuple[Modes, ...]" = ()
+    """For a mixture, the estimates in each class. The fields above are of each patient's most probable."""
+    probabilities: np.ndarray | None = None
+    """(patient, class), given the measurements."""
 
     def effects(self) -> np.ndarray:
         """Every random effect (patient, effect)."""
         return self.problem.effects_at(self.patients, self.point)
+
+    def check_solved(self) -> None:
+        """Raise the error of the first patient who failed, unless the options allow that."""
+        failed = self.status == Convergence.FAILED
+        if self.problem.options.on_error == "raise" and failed.any():
+            self.problem.explain_failure(self.patients[failed.argmax()])
 
 
 def solve(
@@ -72,6 +93,40 @@ def solve(
     return modes
 
 
+def with_true_curvature(modes: Modes) -> Modes:
+    """With Laplace's objective and covariance, from the true Hessian in place of the information.
+
+    A patient keeps the information where there is no such Hessian: at a corner, or short of the minimum.
+    """
+    problem = modes.problem
+    size = problem.size
+    objective = modes.objective.copy()
+    covariance = modes.covariance.copy()
+    offsets = _HESSIAN_STEP * np.concatenate([np.eye(size), -np.eye(size)])
+
+    def correct(part: Problem, chunk: np.ndarray) -> None:
+        patients = modes.patients[chunk]
+        at_mode = part.score(patients, modes.point[chunk])
+        root = roots(at_mode.information)
+        trials = around(modes.point[chunk], root, offsets)
+        gradients = part.score(patients.repeat(2 * size), trials.reshape(-1, size)).gradient
+        ahead, behind = gradients.reshape(len(chunk), 2, size, size).swapaxes(0, 1)
+        hessian = transformed(root, (ahead - behind).swapaxes(1, 2)) / (2 * _HESSIAN_STEP)
+        inverse, log_determinant = part.inverted((hessian + hessian.swapaxes(1, 2)) / 2, _LEAST_CURVATURE)
+        # At a corner the gradient jumps, so its changes on the two sides differ by more than either should be.
+        lopsided = ahead + behind - 2 * at_mode.gradient[:, None]
+        smooth = (lopsided**2).sum(2) <= _LOPSIDED**2 * ((ahead - behind) ** 2).sum(2)
+        usable = np.isfinite(log_determinant) & (smooth.all(1) | (not problem.has_corners))
+        change = log_determinant - part.inverted(at_mode.information)[1]
+        objective[chunk[usable]] += change[usable]
+        covariance[chunk[usable]] = inverse[usable]
+
+    if size:
+        solved = np.flatnonzero(np.isin(modes.status, (Convergence.CONVERGED, Convergence.IMPOSSIBLE)))
+        problem.in_chunks(correct, solved, np.full(len(solved), 2 * size**3), "Estimating")
+    return modes._replace(objective=objective, covariance=covariance)
+
+
 def _priors(problem: Problem, patients: np.ndarray) -> Modes:
     """The result for patients who have no measurements."""
     count = len(patients)
@@ -83,6 +138,7 @@ def _priors(problem: Problem, patients: np.ndarray) -> Modes:
         covariance=prior[None].repeat(count, axis=0),
         objective=np.zeros(count),
         misfit=np.zeros(count),
+        left_out=np.zeros(count),
         status=np.full(count, Convergence.NO_SAMPLES.value, np.int8),
         distance=np.zeros(count),
         evaluations=np.zeros(count, np.int64),
@@ -105,6 +161,7 @@ def _record(modes: Modes, problem: Problem, chunk: np.ndarray, best: Searches) -
     modes.covariance[chunk] = covariance
     modes.objective[chunk] = 2 * (best.score[:, VALUE] - best.score[:, BLANKS]) + log_determinant
     modes.misfit[chunk] = best.score[:, MISFIT]
+    modes.left_out[chunk] = best.score[:, LEFT_OUT]
     modes.status[chunk] = best.status
     modes.distance[chunk] = best.distance
     modes.evaluations[chunk] = best.evaluations

@@ -24,7 +24,10 @@ CHUNK = 400_000
 
 @dataclass(frozen=True, eq=False)
 class Problem:
-    """The posterior of each patient, over standard normal points z: eta = centre + factor z."""
+    """The posterior of each patient, over standard normal points z: eta = centre + factor z.
+
+    Where a patient's class is not known, an estimate or a draw has it as one more coordinate, after z.
+    """
 
     design: Design
     """Sampled at the measurements."""
@@ -80,6 +83,14 @@ class Problem:
         effects[:, self.varies] = self._deviations(points).T
         return effects if self.centre is None else effects + self.centre[:, patients].T
 
+    def classes_at(self, points: np.ndarray) -> dict[str, np.ndarray]:
+        """The class at each point, under its name, if the points have one."""
+        return {str(self.design.spec.mixture): points[:, -1]} if points.shape[1] > self.size else {}
+
+    def typical(self, points: np.ndarray) -> np.ndarray:
+        """The points at which the effects have the prior's mean, in the same classes."""
+        return np.where(np.arange(points.shape[1]) < self.size, 0.0, points)
+
     def inputs(
         self, patients: np.ndarray, points: np.ndarray, schedule_of: np.ndarray | None = None
     ) -> Inputs:
@@ -89,10 +100,11 @@ class Problem:
         else:
             effects = zip(self.omega.names, self.effects_at(patients, points).T, strict=True)
         positions = self.design.spec.inputs
+        varying = dict(effects) | self.classes_at(points)
         return Inputs(
             len(patients),
             self.values,
-            {positions[name]: column for name, column in effects},
+            {positions[name]: column for name, column in varying.items()},
             lambda k: f"ID {self.ids[patients[k]]}",
             patients if schedule_of is None else schedule_of,
         )
@@ -198,6 +210,6 @@ class Problem:
     def _deviations(self, points: np.ndarray) -> np.ndarray:
         """(effect that varies, point): factor z, summed in an order that the batch cannot change."""
         deviations = np.zeros((len(self.effects), len(points)))
-        for column, along in zip(self.factor.T, points.T, strict=True):
+        for column, along in zip(self.factor.T, points.T, strict=False):
             deviations += column[:, None] * along
         return deviations

@@ -40,6 +40,7 @@ TRANSFORMS = ("box_cox", "yeo_johnson", "logit_low", "logit_high", "probit_low",
 _FAMILY_OF_PART = {
     **dict.fromkeys((*SPREADS, *TRANSFORMS, "lloq"), EndpointFamily.NORMAL),
     "log_likelihood": EndpointFamily.LIKELIHOOD,
+    "first": EndpointFamily.LIKELIHOOD,
     "count_mean": EndpointFamily.COUNT,
     "dispersion": EndpointFamily.COUNT,
     "hazard": EndpointFamily.EVENT,
@@ -137,23 +138,28 @@ class Likelihood(SuggestsKeywords):
     Attributes:
         value: The probability, or the density, of DV.
         log: Its logarithm, in place of `value`.
-        draw: A simulated observation, as an expression of the model's `noise`. Categories and counts need
-            none.
+        draw: A simulated observation, as an expression of the model's `noise`.
+        first: In place of `draw`, the lowest value, if DV is a whole number. A simulation of records finds it
+            by itself, and so does any other if DV is 0 or 1.
     """
 
     value: Expression = None
     log: Expression = None
     draw: Expression = None
+    first: int | None = None
 
     def __post_init__(self) -> None:
         _check_one_of(self, "value", "log")
+        if self.first is not None:
+            _check_first(self.first)
 
     def prediction(self) -> Expression:
         return np.exp(self.log) if self.value is None else self.value
 
     def parts(self) -> dict[str, Expression]:
         parts = {"log_likelihood": np.log(self.value) if self.log is None else self.log}
-        return parts if self.draw is None else parts | {"draw": self.draw}
+        optional = {"draw": self.draw, "first": self.first}
+        return parts | {part: value for part, value in optional.items() if value is not None}
 
 
 @dataclass(eq=False)
@@ -198,8 +204,7 @@ class Ordinal(SuggestsKeywords):
             raise InputError(
                 "An Ordinal takes a list of probabilities or logits, for two categories or more."
             )
-        if not isinstance(self.first, int):
-            raise InputError(f"first must be a whole number, not {self.first!r:.40}.")
+        _check_first(self.first)
 
     def prediction(self) -> Expression:
         return sum(k * probability for k, probability in enumerate(self._probabilities(), self.first))
@@ -284,6 +289,11 @@ def _check_one_of(endpoint: Endpoint, first: str, second: str) -> None:
     given: Mapping[str, Expression] = vars(endpoint)
     if (given[first] is None) == (given[second] is None):
         raise InputError(f"pkpd.{type(endpoint).__name__} takes either {first} or {second}.")
+
+
+def _check_first(first: object) -> None:
+    if not isinstance(first, int):
+        raise InputError(f"first must be a whole number, not {first!r:.40}.")
 
 
 def _check_range(ends: object, part: str) -> None:

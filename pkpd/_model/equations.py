@@ -1,5 +1,6 @@
 """What a model function returns."""
 
+import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
@@ -145,7 +146,7 @@ class Branches:
             self._add(own)
         # A part of another family is never read on this branch's rows.
         return [
-            float(_family_among(own, name)) if part == "family" else results.get((name, part), 0.0)
+            float(_family_among(own, name)) if part == "family" else results.get((name, part), _unsaid(part))
             for name, part in self.labels
         ]
 
@@ -156,7 +157,7 @@ class Branches:
             families = [{_family_among(own, name), _family_among(other, name)} for name in outputs]
             if (
                 not differing
-                or not all(is_error_part(part) and part != "draw" for _, part in differing)
+                or not all(is_error_part(part) for _, part in differing)
                 or any(len(pair) == 1 or -1 in pair for pair in families)
             ):
                 raise InputError(
@@ -166,6 +167,11 @@ class Branches:
             self.labels = tuple(dict.fromkeys((*self.labels, *own, *((name, "family") for name in outputs))))
         self._ways.append(own)
         raise MoreLabels
+
+
+def _unsaid(part: str) -> float:
+    """A draw that is NaN leaves the row to its family's own."""
+    return math.nan if part == "draw" else 0.0
 
 
 class MoreLabels(InputError):

@@ -22,6 +22,7 @@ from pkpd._model.declaration import Declaration, clocks_of
 from pkpd._model.effects import Omega, OmegaLike
 from pkpd._model.endpoints import ERROR_PARTS, OBSERVED, EndpointFamily, families_of, is_error_part
 from pkpd._model.equations import Label
+from pkpd._model.excerpts import Excerpt
 from pkpd._model.listing import Listing, Traced
 from pkpd._model.memory.derivation import PREVIOUS
 
@@ -99,6 +100,12 @@ class Specification(Declaration):
         for name in self.outputs:
             if len(self.families(name)) > 1 and (name, "family") not in self._entry_of:
                 raise InputError(f"The output {name!r} has errors of several kinds, and so needs a family.")
+            is_mixed = len(self.families(name)) > 1 and (name, "hazard") in self._entry_of
+            if is_mixed and self.integrates((name, "cumulative_hazard")):
+                raise InputError(
+                    f"{name!r} is a TimeToEvent on some rows only, so its hazard cannot be integrated. Give it "
+                    "cumulative=, or an output of its own."
+                )
         for name in self.carried:
             if PREVIOUS + name not in self.covariates:
                 raise InputError(f"{self.name} carries {name}, so it needs the argument {PREVIOUS}{name}.")
@@ -211,7 +218,7 @@ class Specification(Declaration):
     @cached_property
     def quantities(self) -> tuple[Quantity, ...]:
         """All that a run can sample, in the engine's order."""
-        return (*self._named_outputs, *self._error_labels, *self.variables, *self.compartments)
+        return (*self._named_outputs, *self._error_labels, *self._terms, *self.variables, *self.compartments)
 
     @cached_property
     def variables(self) -> tuple[str, ...]:
@@ -235,7 +242,7 @@ class Specification(Declaration):
                 entries.append(entry)
             return entries.index(entry)
 
-        entry_of = self._entry_of
+        entry_of = self._entry_of | self._terms
         modifiers = self._labels(MODIFIERS)
         results = [entry_of[name, "ddt"] for name in self.compartments]
         for name in self.compartments:
@@ -243,7 +250,7 @@ class Specification(Declaration):
             results.append(entry_of[name, "initial"] if stated else position("literal", 0.0))
         if not self.compartments:  # the engine needs a state, so it gets one that stays at 0
             results += [position("literal", 0.0)] * 2
-        sampled = (*self._labels(["output"]), *self._error_labels, *self._labels(["variable"]))
+        sampled = (*self._labels(["output"]), *self._error_labels, *self._terms, *self._labels(["variable"]))
         results += [entry_of[label] for label in sampled]
         results += [position("input", *self.tape_input(name)) for name in self.compartments]
         results += [entry_of[label] for label in modifiers]
@@ -261,7 +268,11 @@ class Specification(Declaration):
     def _may_be_undefined(self, label: Label) -> bool:
         """A likelihood may be so on rows that are not its own, as a hazard often is at time 0."""
         name, part = label
-        return part in ("variable", "draw") or not self.families(name) <= {EndpointFamily.NORMAL}
+        return (
+            part in ("variable", "draw")
+            or label in self._terms
+            or not self.families(name) <= {EndpointFamily.NORMAL}
+        )
 
     def positions(self, quantities: Sequence[Quantity]) -> tuple[int, ...]:
         """For a `Request`. An output hides a compartment of the same name."""
@@ -305,6 +316,26 @@ class Specification(Declaration):
         """The compartments and inputs on which a result depends."""
         return self._uses[label]
 
+    def entries_of(self, names: Collection[str]) -> dict[int, str]:
+        """Where the tape reads some inputs."""
+        named = {("input", *self.tape_input(name)): name for name in names}
+        return {position: named[entry] for position, entry in enumerate(self.tape.key[0]) if entry in named}
+
+    def excerpt(self, label: Label, inputs: Collection[int]) -> Excerpt:
+        """A result, as a function of the entries `inputs`."""
+        return Excerpt(self.tape, self._entry_of[label], inputs)
+
+    def per_draw(self, label: Label) -> tuple[Excerpt, dict[int, str], dict[int, Label]]:
+        """A draw as a function of the noise, or a log-likelihood as one of the observed value.
+
+        With it come those inputs' names, and the quantities that are its other terms, both by entry.
+        """
+        inputs = self.entries_of(
+            self.noise if label[1] == "draw" else [self.observed] if self.observed else []
+        )
+        excerpt = self.excerpt(label, inputs)
+        return excerpt, inputs, {entry: (label[0], f"term {entry}") for entry in excerpt.terms}
+
     def reads(self) -> list[set[str]]:
         """For each output, the compartments that it uses."""
         if not self._named_outputs:
@@ -342,6 +373,12 @@ class Specification(Declaration):
     def _entry_of(self) -> dict[Label, int]:
         """Where on the tape each result is."""
         return dict(zip(self.results, self.tape.key[1], strict=False))
+
+    @cached_property
+    def _terms(self) -> dict[Label, int]:
+        """Where on the tape the quantities of `per_draw` are."""
+        labels = self._labels(["draw", "log_likelihood"])
+        return {term: entry for label in labels for entry, term in self.per_draw(label)[2].items()}
 
     @cached_property
     def _error_labels(self) -> list[Label]:

@@ -1,5 +1,6 @@
 """The figure of a visual predictive check."""
 
+import itertools
 import math
 from typing import NamedTuple
 
@@ -12,6 +13,7 @@ from pkpd._plots.courses import GREY, Place, log_axis, name_once, panels
 
 MAX_POINTS = 5000
 """In a panel."""
+_CATEGORIES_A_ROW = 3
 _OBSERVED_COLOUR = "#22303f"
 
 
@@ -39,6 +41,7 @@ class _Style(NamedTuple):
 
 _MEDIAN = _Style("Simulated median", "Observed", 3, "solid")
 _PERCENTILE = _Style("Simulated percentiles", "Observed percentiles", 0, "dash")
+_PROPORTION = _Style("Simulated proportion", "Observed", 3, "solid")
 _BELOW = _Style("Simulated fraction", "Observed", 2, "solid")
 _ABOVE = _Style("Simulated fraction above", "Observed fraction above", 4, "dot")
 
@@ -71,6 +74,47 @@ def check_figure(
     figure.update_xaxes(title_text=report.label(x_title), row=2 if censored else 1)
     levels = ", ".join(f"{level:g}" for level in tables.percentiles["percentile"].unique())
     figure.update_layout(title_text=f"Visual predictive check: percentiles {levels}", margin_t=80)
+    return name_once(figure)
+
+
+def proportions_figure(table: pd.DataFrame, x_title: str, output: str, interval: float) -> Figure:
+    """A panel for each category, in a column for each group. Of two categories, the second says all."""
+    groups = list(dict.fromkeys(table.get("group", [""])))
+    categories = table["category"].unique().tolist()
+    shown = categories[1:] if len(categories) == 2 else categories
+    titles = [", ".join(filter(None, (f"{output} = {k}", group))) for k in shown for group in groups]
+    columns = len(groups) if len(groups) > 1 else min(len(shown), _CATEGORIES_A_ROW)
+    figure = panels(
+        titles, columns, 400 if len(titles) <= columns else 240, shared_xaxes=True, shared_yaxes=True
+    )
+    for place, (category, group) in enumerate(itertools.product(shown, groups)):
+        own = table[(table["category"] == category) & (table.get("group", "") == group)]
+        row, column = divmod(place, columns)
+        _add_range(figure, own, _PROPORTION, interval, {"row": row + 1, "col": column + 1})
+    figure.update_yaxes(tickformat=".0%")
+    figure.update_yaxes(title_text="Proportion", col=1)
+    figure.update_xaxes(title_text=report.label(x_title), row=math.ceil(len(titles) / columns))
+    figure.update_layout(title_text="Visual predictive check: proportions", margin_t=80)
+    return name_once(figure)
+
+
+def survival_figure(table: pd.DataFrame, output: str, interval: float) -> Figure:
+    """A panel for each group: the real Kaplan-Meier curve, over the range of the simulated ones."""
+    groups = list(dict.fromkeys(table.get("group", [""])))
+    figure = _empty_panels(groups, censored=False)
+    for column, group in enumerate(groups, 1):
+        own = table[table["group"] == group] if group else table
+        steps = {"x": own["x"], "mode": "lines", "line_shape": "hv", "row": 1, "col": column}
+        band = {"name": f"Simulated, {interval:g}% range", "line_width": 0, "hoverinfo": "skip", **steps}
+        figure.add_scatter(y=own["high"], **band | {"name": "", "showlegend": False})
+        figure.add_scatter(
+            y=own["low"], fill="tonexty", fillcolor=report.colour(_MEDIAN.colour, 0.25), **band
+        )
+        figure.add_scatter(y=own["observed"], name="Observed", line_color=_OBSERVED_COLOUR, **steps)
+    figure.update_yaxes(tickformat=".0%", rangemode="tozero")
+    figure.update_yaxes(title_text=report.label(f"Free of {output}"), col=1)
+    figure.update_xaxes(title_text="Time")
+    figure.update_layout(title_text="Visual predictive check: Kaplan-Meier", margin_t=80)
     return name_once(figure)
 
 

@@ -67,7 +67,8 @@ class Outcome(Measured):
     def _subject_frame(self, without: Sequence[str] = ()) -> pd.DataFrame:
         subjects = self._subjects
         names = dict.fromkeys((*subjects.model.inputs, *subjects.columns))
-        columns = {name: subjects.shown(name) for name in names if name not in (*without, *subjects.redrawn)}
+        hidden = (*without, *subjects.redrawn, *self._spec.noise, self._spec.observed)
+        columns = {name: subjects.shown(name) for name in names if name not in hidden}
         return pd.DataFrame(subjects.labels() | columns | subjects.variances())
 
     def _columns(self, outputs: str | Sequence[str] | None, observed: bool) -> dict[str, np.ndarray]:

@@ -8,6 +8,7 @@ import pandas as pd
 
 from dosekit import _engine as engine
 from dosekit.tables import TableSource
+from pkpd._design.classes import record_shares
 from pkpd._design.design import Design, Inputs, Reading
 from pkpd._design.individual import EtaLike, individual_names, known_effects
 from pkpd._design.schedules import in_given_order
@@ -35,7 +36,8 @@ def predict(
         model: A `pkpd.model`.
         records: A record table, or a path to one. Its columns supply the covariates.
         eta: The random effects: a table by ID, such as a fit's `eta`, or a dict of numbers or of one
-            value for each patient. Those not given are 0, so by default this is NONMEM's PRED.
+            value for each patient. Those not given are 0, so by default this is NONMEM's PRED. It may
+            also give a mixture's class, which is otherwise the one with the largest share.
         parameters: Values in place of the model's defaults.
         omega: Checked, so that one set of keywords serves every call. Predictions do not depend on it.
         individual: The parameters and random effects that the records' columns set. A column with such a
@@ -77,5 +79,7 @@ def design_and_inputs(
     from_columns = individual_names(spec, records, individual, parameters)
     design = Design.of_records(spec, records, Reading(carry, from_columns))
     effects = known_effects(spec, records, eta, from_columns)
+    if spec.mixture and spec.mixture not in effects:
+        effects[spec.mixture] = 1.0 + record_shares(spec, records, values, from_columns).argmax(1)
     varying = {spec.inputs[name]: column for name, column in effects.items()}
     return design, Inputs(len(records.ids), values, varying, lambda patient: f"ID {records.ids[patient]}")

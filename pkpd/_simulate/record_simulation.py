@@ -18,10 +18,13 @@ from pkpd._design.individual import by_patient
 from pkpd._design.lapses import check_records_until
 from pkpd._design.schedules import in_given_order
 from pkpd._design.subjects import Subjects, occasion_streams
+from pkpd._model.endpoints import EndpointFamily
 from pkpd._model.specification import Specification
 from pkpd._records.records import RecordError, Records
+from pkpd._simulate.event_times import check_has_events, events_frame
 from pkpd._simulate.exposure import exposure_frame, spans_of
 from pkpd._simulate.outcome import Outcome, beside
+from pkpd._simulate.studies import FollowUp, SimulatedStudies
 
 if TYPE_CHECKING:
     from plotly.graph_objects import Figure
@@ -67,10 +70,10 @@ class RecordSimulation(Outcome):
         streams = occasion_streams(streams, np.where(sampled, repeat, -1 - repeat))
         return draws.normals(key, streams.ravel(), [0]).ravel()
 
-    def _limit(self, output: str) -> float | np.ndarray:
+    def _stated_limit(self, output: str) -> float | np.ndarray:
         """Where the table states limits for this output, they are the assay's and replace the model's."""
         records = self._records
-        of_the_model = super()._limit(output)
+        of_the_model = super()._stated_limit(output)
         censored_at = np.where(records.cens == 1, records.limit, np.nan)
         if np.isnan(censored_at).all() and np.isnan(records.lloq).all():
             return of_the_model
@@ -102,6 +105,75 @@ class RecordSimulation(Outcome):
             return np.zeros(len(records), bool)
         measured = records.measured_outputs(self._spec)
         return (records.evid == 0) & (measured == self._spec.outputs.index(output))
+
+    def _samples_of(self, output: str) -> np.ndarray:
+        return in_given_order(self._records, self._measures(output))
+
+    def _real_values(self, output: str) -> np.ndarray:
+        return in_given_order(self._records, self._records.dv)
+
+    def _follow_up(self, output: str, until: float | None = None) -> FollowUp:
+        check_has_events(self._spec, output)
+        rows = np.flatnonzero(self._measures(output))
+        return FollowUp(
+            self._periods, self._records, self._reading, self._subjects, output, rows, until, self._options
+        )
+
+    def _event_codes(self, output: str) -> np.ndarray:
+        return self._shaped(self._follow_up(output).codes()[None])[0]
+
+    def events(self, output: str, *, until: float | None = None) -> pd.DataFrame:
+        """The events of a `TimeToEvent`, at their exact times, as in `Simulation.events`.
+
+        A patient is followed to the output's last row. If that was their real event, or they have no row,
+        they are followed to the study's last. `until` is a time to follow everyone to. Past a patient's last
+        record its covariates hold, and the only doses are those of ADDL. With resets, there is a PERIOD column.
+        """
+        follow_up = self._follow_up(output, None if until is None else checks.number(until, "until"))
+        return events_frame(self._period_labels(), follow_up.found, follow_up.ends, follow_up.repeated)
+
+    def as_records(self, replicate: int = 0) -> pd.DataFrame:
+        """One simulated study, as a record table to fit. Replicates count from 0.
+
+        Each measurement has its simulated DV, and CENS if it is beyond a limit. If the table has no DV, every
+        observation row does. `events` get rows of their own, unless the real ones are interval-censored.
+        """
+        replicate = checks.count(replicate, "replicate", minimum=0, maximum=self._copies - 1)
+        return self._studies.table(replicate)
+
+    @cached_property
+    def _studies(self) -> SimulatedStudies:
+        records = self._records
+        studies = SimulatedStudies(records, self._reading.carry or self._spec.carry)
+        counted = records.measured if records.measured.any() else records.evid == 0
+        for output in self._spec.outputs:
+            rows = self._measures(output) & counted
+            if not rows.any():
+                continue
+            if EndpointFamily.EVENT in self._spec.families(output):
+                studies.add_events(self._follow_up(output))
+            else:
+                values = self.observed(output, below="kept").reshape(self._copies, -1)
+                lower = np.broadcast_to(self._limit(output), self[output].shape).reshape(values.shape)
+                studies.add_values(rows, values, lower, self._upper_limit(output))
+        return studies
+
+    def _upper_limit(self, output: str) -> np.ndarray:
+        """For each record in grouped order: the one it was censored at, or the output's highest."""
+        records = self._records
+        stated = (
+            self._measures(output) & (records.cens == -1) & ~self._in_range(output) & ~np.isnan(records.dv)
+        )
+        return np.where(stated, records.dv, records.dv[stated].max() if stated.any() else math.inf)
+
+    def _period_labels(self) -> dict[str, np.ndarray]:
+        """The columns that name each period of each replicate."""
+        periods = self._periods
+        followers = self._subjects.followers(periods)
+        labels = {name: column[followers] for name, column in self._subjects.labels().items()}
+        if len(periods.patients) > len(self):
+            labels["PERIOD"] = np.tile(periods.period_numbers(), self._copies)
+        return labels
 
     def __repr__(self) -> str:
         size = f"{self._counted()}, {len(self._records):,} records"
@@ -149,10 +221,7 @@ class RecordSimulation(Outcome):
             edges = np.maximum(shared, first[:, None])
             spans = np.searchsorted(shared, given)
         pieces = periods.exposure(self._subjects.inputs(periods), output, edges, above, self._options)
-        followers = self._subjects.followers(periods)
-        labels = {name: column[followers] for name, column in self._subjects.labels().items()}
-        if len(first) > len(self):
-            labels["PERIOD"] = np.tile(periods.period_numbers(), self._copies)
+        labels = self._period_labels()
         frame = exposure_frame(labels, pieces, np.tile(edges, (self._copies, 1)), spans, above is not None)
         return frame[np.tile(inside.ravel(), self._copies)].reset_index(drop=True)
 

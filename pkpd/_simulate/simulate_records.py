@@ -10,6 +10,7 @@ from dosekit._runtime import checks
 from dosekit._stats import draws
 from dosekit.errors import InputError
 from dosekit.tables import TableSource
+from pkpd._design.classes import on_first_records
 from pkpd._design.design import Reading
 from pkpd._design.individual import EtaLike, by_patient, check_independent, individual_names, known_effects
 from pkpd._design.roster import Roster
@@ -61,6 +62,7 @@ def simulate_records(
     # What the design sets record by record needs only a place here, so that it is not missed or drawn.
     columns = {name: np.zeros(()) for name in spec.covariates}
     columns |= {name: by_patient(table, name)[0] for name in from_columns}
+    columns |= on_first_records(spec, table, from_columns)
     columns |= known_effects(spec, table, eta, from_columns)
     subjects = Subjects.draw(
         spec,

@@ -14,6 +14,15 @@ from pkpd._design.design import Design
 from pkpd._design.lapses import check_windows
 from pkpd._design.regimen import Regimen
 from pkpd._design.subjects import Subjects
+from pkpd._simulate.event_times import (
+    EventTimes,
+    Hazards,
+    check_has_events,
+    event_codes,
+    event_seeds,
+    events_frame,
+    is_repeated,
+)
 from pkpd._simulate.exposure import exposure_frame, spans_of
 from pkpd._simulate.outcome import Outcome, beside
 
@@ -85,6 +94,30 @@ class Simulation(Outcome):
         pieces = design.exposure(self._subjects.inputs(design), output, edges, above, self._options)
         labels = self._subjects.labels()
         return exposure_frame(labels, pieces, edges, np.searchsorted(edges, spans), above is not None)
+
+    def events(self, output: str) -> pd.DataFrame:
+        """The events of a `TimeToEvent` up to the last of `times`. Their times are exact, and not on the grid.
+
+        The columns are REP if there are replicates, ID, TIME and DV. Each event has a row with DV 1, and a
+        subject who is at risk at the end has one there with DV 0.
+        """
+        ends = np.full(self._subjects.count, self.times[-1])
+        return events_frame(
+            self._subjects.labels(), self._events(output), ends, is_repeated(self._spec, output)
+        )
+
+    def _events(self, output: str) -> EventTimes:
+        check_has_events(self._spec, output)
+        subjects = self._subjects
+        hazards = Hazards(self._design, subjects.inputs(self._design), output, self._options)
+        starts, ends = (np.full(subjects.count, time) for time in (self._design.start, self.times[-1]))
+        return hazards.events(starts, ends, event_seeds(subjects.key, output, subjects.streams))
+
+    def _event_codes(self, output: str) -> np.ndarray:
+        run = np.arange(self._subjects.count).repeat(len(self.times))
+        time = np.tile(self.times, self._subjects.count)
+        codes = event_codes(self._events(output), run, time, is_repeated(self._spec, output))
+        return codes.reshape(*self._subjects.shape, -1)
 
     def to_frame(self, outputs: str | Sequence[str] | None = None, *, observed: bool = False) -> pd.DataFrame:
         """One row for each subject and time: REP if there are replicates, ID, TIME, and each output.

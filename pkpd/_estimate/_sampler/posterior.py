@@ -7,6 +7,7 @@ import numpy as np
 from dosekit._runtime import parallel
 from dosekit._stats import draws
 from dosekit.errors import SolverError
+from pkpd._design.classes import class_uniforms, drawn_classes
 from pkpd._estimate._sampler.particles import Proposal, Swarms
 from pkpd._estimate._search.descent import NEAR_STARTS, descend, starting_points
 from pkpd._estimate._search.scouts import SURVEY, Scouts, scout
@@ -46,7 +47,12 @@ LEAST_WEIGHT = 1e-4
 
 
 def draw(modes: Modes, chosen: np.ndarray, count: int, key: int) -> np.ndarray:
-    """Standardised draws (patient, draw, dimension), for the `chosen` among the patients of `modes`."""
+    """Standardised draws (patient, draw, dimension), for the `chosen` among the patients of `modes`.
+
+    Under a mixture each has its class too.
+    """
+    if modes.probabilities is not None:
+        return _draw_with_classes(modes, modes.probabilities[chosen], chosen, count, key)
     problem = modes.problem
     size = problem.size
     patients = modes.patients[chosen]
@@ -64,6 +70,20 @@ def draw(modes: Modes, chosen: np.ndarray, count: int, key: int) -> np.ndarray:
         sampled = np.flatnonzero(~unmeasured & (status != Convergence.FAILED))
         numbers = problem.measurements.counts[patients[sampled]] + 3 * size  # values, point, trial and noise
         problem.in_chunks(task, sampled, numbers * EASY.particles(count, size) // 2, "Drawing")
+    return points
+
+
+def _draw_with_classes(
+    modes: Modes, probabilities: np.ndarray, chosen: np.ndarray, count: int, key: int
+) -> np.ndarray:
+    uniforms = class_uniforms(key, id_streams(modes.problem.ids[modes.patients[chosen]]), count)
+    classes = drawn_classes(probabilities[:, None], uniforms)
+    points = np.full((len(chosen), count, modes.problem.size + 1), np.nan)
+    for number, own in enumerate(modes.by_class, 1):
+        is_own = (classes == number) & (probabilities[:, number - 1, None] > 0)
+        needed = is_own.any(1)
+        points[is_own, :-1] = draw(own, chosen[needed], count, draws.label(key, number))[is_own[needed]]
+        points[is_own, -1] = number
     return points
 
 
