@@ -40,6 +40,23 @@ class EventTimes(NamedTuple):
     """(run,): whether the model could not be solved. Such a run has no events."""
 
 
+class EventRows(NamedTuple):
+    """Rows of a table of events, in order of run and then of time."""
+
+    run: np.ndarray
+    time: np.ndarray
+    value: np.ndarray
+    """As DV."""
+
+    def take(self, chosen: np.ndarray) -> "EventRows":
+        return EventRows(*(column[chosen] for column in self))
+
+    def to_frame(self, labels: Mapping[str, np.ndarray]) -> pd.DataFrame:
+        """`labels` are the columns that name each run."""
+        named = {name: column[self.run] for name, column in labels.items()}
+        return pd.DataFrame({**named, "TIME": self.time, "DV": self.value})
+
+
 def check_has_events(spec: Specification, output: str) -> None:
     families = spec.families(spec.selected(output)[0])
     if EndpointFamily.EVENT not in families:
@@ -179,26 +196,15 @@ def event_codes(found: EventTimes, run: np.ndarray, time: np.ndarray, repeated: 
     return codes
 
 
-def with_ends(
-    found: EventTimes, ends: np.ndarray, repeated: bool
-) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """The run, the time and the DV of each event, and of the end of each run that is still at risk."""
+def with_ends(found: EventTimes, ends: np.ndarray, repeated: bool) -> EventRows:
+    """A row for each event, and for the end of each run that is still at risk."""
     at_risk = np.arange(len(ends)) if repeated else np.setdiff1d(np.arange(len(ends)), found.run)
     run = np.append(found.run, at_risk)
     time = np.append(found.time, ends[at_risk])
     value = np.append(
         np.full(len(found.run), lib.DK_EVENT_AT_END), np.where(found.failed[at_risk], np.nan, 0)
     )
-    order = np.lexsort((time, run))
-    return run[order], time[order], value[order]
-
-
-def events_frame(
-    labels: Mapping[str, np.ndarray], found: EventTimes, ends: np.ndarray, repeated: bool
-) -> pd.DataFrame:
-    """`with_ends` as a table. `labels` are the columns that name each run."""
-    run, time, value = with_ends(found, ends, repeated)
-    return pd.DataFrame({**{name: column[run] for name, column in labels.items()}, "TIME": time, "DV": value})
+    return EventRows(run, time, value).take(np.lexsort((time, run)))
 
 
 def count_until(found: EventTimes, run: np.ndarray, time: np.ndarray) -> np.ndarray:

@@ -21,7 +21,7 @@ from pkpd._design.subjects import Subjects, occasion_streams
 from pkpd._model.endpoints import EndpointFamily
 from pkpd._model.specification import Specification
 from pkpd._records.records import RecordError, Records
-from pkpd._simulate.event_times import check_has_events, events_frame
+from pkpd._simulate.event_times import check_has_events
 from pkpd._simulate.exposure import exposure_frame, spans_of
 from pkpd._simulate.outcome import Outcome, beside
 from pkpd._simulate.studies import FollowUp, SimulatedStudies
@@ -125,12 +125,12 @@ class RecordSimulation(Outcome):
     def events(self, output: str, *, until: float | None = None) -> pd.DataFrame:
         """The events of a `TimeToEvent`, at their exact times, as in `Simulation.events`.
 
-        A patient is followed to the output's last row. If that was their real event, or they have no row,
-        they are followed to the study's last. `until` is a time to follow everyone to. Past a patient's last
-        record its covariates hold, and the only doses are those of ADDL. With resets, there is a PERIOD column.
+        A patient is followed to their last row of the output or, if that was their real event, to the study's
+        last. `until` is a time to follow everyone to. Past a patient's last record its covariates hold, and
+        the only doses are those of ADDL. With resets, there is a PERIOD column.
         """
         follow_up = self._follow_up(output, None if until is None else checks.number(until, "until"))
-        return events_frame(self._period_labels(), follow_up.found, follow_up.ends, follow_up.repeated)
+        return follow_up.exact().to_frame(self._period_labels())
 
     def as_records(self, replicate: int = 0) -> pd.DataFrame:
         """One simulated study, as a record table to fit. Replicates count from 0.

@@ -20,8 +20,8 @@ from pkpd._simulate.event_times import (
     check_has_events,
     event_codes,
     event_seeds,
-    events_frame,
     is_repeated,
+    with_ends,
 )
 from pkpd._simulate.exposure import exposure_frame, spans_of
 from pkpd._simulate.outcome import Outcome, beside
@@ -102,9 +102,8 @@ class Simulation(Outcome):
         subject who is at risk at the end has one there with DV 0.
         """
         ends = np.full(self._subjects.count, self.times[-1])
-        return events_frame(
-            self._subjects.labels(), self._events(output), ends, is_repeated(self._spec, output)
-        )
+        rows = with_ends(self._events(output), ends, is_repeated(self._spec, output))
+        return rows.to_frame(self._subjects.labels())
 
     def _events(self, output: str) -> EventTimes:
         check_has_events(self._spec, output)

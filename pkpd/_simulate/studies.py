@@ -13,6 +13,7 @@ from pkpd._design.schedules import in_given_order
 from pkpd._design.subjects import Subjects, occasion_streams
 from pkpd._records.records import Records
 from pkpd._simulate.event_times import (
+    EventRows,
     EventTimes,
     Hazards,
     count_until,
@@ -64,6 +65,8 @@ class FollowUp:
             starts, _ = periods.spans()
         ends = np.maximum(self._ends() if until is None else until, starts)
         self.ends = np.tile(ends, self.copies)
+        is_followed = np.isin(np.arange(len(ends)), self.period) | (until is not None or not len(rows))
+        self._is_followed = np.tile(is_followed, self.copies)
         streams = subjects.streams[subjects.followers(periods)]
         later = np.tile(periods.period_numbers() - 1, self.copies)
         seeds = event_seeds(subjects.key, output, np.where(later, occasion_streams(streams, later), streams))
@@ -97,17 +100,21 @@ class FollowUp:
     def _runs(self, periods: np.ndarray) -> np.ndarray:
         return (np.arange(self.copies)[:, None] * len(self.periods.patients) + periods).ravel()
 
+    def exact(self) -> EventRows:
+        """Each event, and each end of follow-up."""
+        rows = with_ends(self.found, self.ends, self.repeated)
+        return rows.take(self._is_followed[rows.run])
+
     @cached_property
-    def seen(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        """The run, the time and the DV of the rows that the real study would have made of the events."""
+    def seen(self) -> EventRows:
+        """The rows that the real study would have made of the events."""
         if not self.is_visited:
-            return with_ends(self.found, self.ends, self.repeated)
+            return self.exact()
         period, time = self._visits()
         run = self._runs(period)
         time = np.tile(time, self.copies)
         value = event_codes(self.found, run, time, self.repeated)
-        at_risk = ~np.isnan(value)
-        return run[at_risk], time[at_risk], value[at_risk]
+        return EventRows(run, time, value).take(~np.isnan(value))
 
     def _visits(self) -> tuple[np.ndarray, np.ndarray]:
         """The period and the time of each. Those after a real event go on at the study's usual interval."""

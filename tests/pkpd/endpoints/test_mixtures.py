@@ -69,10 +69,10 @@ def test_an_estimate_weighs_the_classes():
 
     draws = fit.draws(2000, rng=1)
     np.testing.assert_allclose((draws[..., 1] == 1).mean(1), fit.classes[1], atol=0.04)
-    target = pkpd.Target("cp", "trough", (0, 6), low=35)
+    target = pkpd.Target("cp", "trough", 6, low=35)
     regimen = pkpd.doses(0, 50)
     chances = [
-        pkpd.recommend(x, [regimen], target, draws=2000, rng=1).table["probability"] for x in (fit, *each)
+        pkpd.recommend(x, [regimen], target, draws=2000, rng=1).table["attainment"] for x in (fit, *each)
     ]
     np.testing.assert_allclose(chances[0], (fit.classes.to_numpy().T * chances[1:]).sum(0), atol=0.04)
 
