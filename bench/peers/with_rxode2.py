@@ -23,8 +23,8 @@ LINEAR_STATES = ("depot", "central", "peripheral", "deep")
 
 
 @cache
-def available() -> bool:
-    check = ["Rscript", "-e", "quit(status = !nzchar(system.file(package = 'rxode2')))"]
+def available(package: str = "rxode2") -> bool:
+    check = ["Rscript", "-e", f"quit(status = !nzchar(system.file(package = '{package}')))"]
     return bool(shutil.which("Rscript")) and subprocess.run(check, capture_output=True).returncode == 0
 
 
