@@ -7,6 +7,8 @@ from typing import Any
 
 from dosekit import _engine as engine
 from dosekit._runtime import checks
+from dosekit._stats import draws
+from dosekit._stats.draws import RngLike
 from dosekit.errors import InputError
 from dosekit.tables import TableSource
 from pkpd._design.individual import individual_names
@@ -17,7 +19,15 @@ from pkpd._model.estimation import Estimation, Prior
 from pkpd._model.model import ModelLike, specification_of
 from pkpd._model.specification import Specification
 from pkpd._population.fitting import fitted
-from pkpd._population.question import COVARIANCES, MAX_ITERATIONS, METHODS, Estimates, Question
+from pkpd._population.question import (
+    COVARIANCES,
+    MAX_ITERATIONS,
+    MAX_SAMPLES,
+    METHODS,
+    SAMPLING_METHODS,
+    Estimates,
+    Question,
+)
 from pkpd._records.records import Records
 
 Bounds = Mapping[str, tuple[float | None, float | None]]
@@ -33,6 +43,8 @@ def fit_population(
     priors: Iterable[Prior] | Prior = (),
     covariance: str | None = "sandwich",
     max_iterations: int = MAX_ITERATIONS,
+    samples: int | None = None,
+    rng: RngLike = None,
     individual: str | Sequence[str] | None = None,
     carry: str | None = None,
     occasions: str | None = None,
@@ -49,6 +61,7 @@ def fit_population(
         model, records, carry, occasions: As in `estimate`.
         method: "focei", or by default "laplace" if there are censored values or likelihoods; "fo"; or
             "foce" and "laplace_no_interaction", in which each residual SD is that of the typical patient.
+            "saem" and "imp" (importance sampling) draw the random effects, and so approximate nothing.
         fixed: What keeps its value, beside what the model fixes: parameters, variances by their effect's
             name, and covariances by pair of names.
         bounds: (lower, upper) by parameter, with None for an open end, in place of the model's. A parameter
@@ -57,6 +70,9 @@ def fit_population(
         covariance: How standard errors are found: "sandwich", "R" (the Hessian alone), "S" (the patients'
             gradients alone), or None for none.
         max_iterations: With 0, the objective and the standard errors are those at the model's values.
+        samples: For "saem" and "imp", the draws of each patient behind the objective. By default 2,048, or
+            more if the standard errors need them.
+        rng: A seed or a generator for those draws.
         individual: Parameters and random effects that columns set, as in `predict`. They are not estimated.
         solver: What `simulate` calls `method`.
         **options: Solver settings, `workers` and `executor`, as in `simulate`. The result is the same to the
@@ -74,11 +90,15 @@ def fit_population(
         method=None if method is None else checks.choice(method, "method", METHODS),
         covariance=None if covariance is None else checks.choice(covariance, "covariance", COVARIANCES),
         max_iterations=checks.count(max_iterations, "max_iterations", minimum=0),
+        samples=None if samples is None else checks.count(samples, "samples", maximum=MAX_SAMPLES),
+        key=draws.key(rng) if method in SAMPLING_METHODS else 0,
         carry=carry,
         individual=individual_names(spec, table, individual, None),
         occasions=occasions,
         options=replace(settings, method=checks.choice(solver, "solver", engine.options.ROUTES)),
     )
+    if samples is not None and method not in SAMPLING_METHODS:
+        raise InputError('samples is only for method="saem" and method="imp".')
     estimates = fitted(question)
     if estimates.findings and question.max_iterations:
         reasons = " ".join(finding.message for finding in estimates.findings)

@@ -13,7 +13,8 @@ from pkpd._population.conditional.rivals import afresh, problem_of
 from pkpd._population.ending import Minimum, Posteriors, conclude, subject_estimates
 from pkpd._population.minimum import SearchEnd, minimise
 from pkpd._population.population import StudyPopulation
-from pkpd._population.question import Estimates, Finding, Question, Trouble
+from pkpd._population.question import SAMPLING_METHODS, Estimates, Finding, Question, Trouble
+from pkpd._population.sampling.fitting import resampled, sampled
 from pkpd._population.search import LOOSE, SINGULAR_WIDTH
 
 IDS_SHOWN = 5
@@ -22,6 +23,8 @@ IDS_SHOWN = 5
 def fitted(question: Question) -> Estimates:
     """Raises if the model cannot be solved at its own values."""
     population = StudyPopulation(question)
+    if question.method in SAMPLING_METHODS:
+        return sampled(population, population.space.start)
     objective = Objective(population, method_of(population))
     start = _first_evaluation(objective, population.space.start)
     if start.value == np.inf:
@@ -42,6 +45,8 @@ def refit(
 
     `weights` says how often each subject counts. Those with 0 are left out.
     """
+    if population.question.method in SAMPLING_METHODS:
+        return resampled(population, start, weights)
     objective = Objective(population, method_of(population), weights)
     first = _first_evaluation(objective, population.space.coordinates_of(start))
     if first.value == np.inf:

@@ -10,8 +10,10 @@ from dosekit import _engine as engine
 from pkpd._model.specification import Specification
 from pkpd._records.records import Records
 
-METHODS = ("fo", "foce", "focei", "laplace", "laplace_no_interaction")
+SAMPLING_METHODS = ("saem", "imp")
+METHODS = ("fo", "foce", "focei", "laplace", "laplace_no_interaction", *SAMPLING_METHODS)
 COVARIANCES = ("sandwich", "R", "S")
+MAX_SAMPLES = 1_000_000
 MAX_ITERATIONS = 500
 """The default limit. The reference fits take 5 to 50."""
 
@@ -29,6 +31,10 @@ class Question:
     """One of `COVARIANCES`, or None for no standard errors."""
     max_iterations: int = MAX_ITERATIONS
     """With 0, the objective is evaluated at the model's values."""
+    samples: int | None = None
+    """For the `SAMPLING_METHODS`, the draws of each subject. By default they grow as the standard errors need."""
+    key: int = 0
+    """Of their random streams."""
     carry: str | None = None
     individual: tuple[str, ...] = ()
     occasions: str | None = None
@@ -93,6 +99,8 @@ class Estimates:
     covariance: np.ndarray | None
     """Of the `values`. None if it failed or was not asked for; NaN where one is bounded or unidentifiable."""
     subjects: SubjectEstimates
+    conditional: SubjectEstimates | None = None
+    """After sampling, the same with each posterior's mean and variance."""
     observations: int
     iterations: int
     findings: tuple[Finding, ...]

@@ -1,0 +1,176 @@
+"""A fit by SAEM or by importance sampling, from its start to its verdicts.
+
+Both end alike: importance sampling gives the marginal likelihood, tests that it is at its maximum, and gives
+the standard errors and each subject's conditional means.
+"""
+
+import math
+from dataclasses import replace
+
+import numpy as np
+
+from dosekit._runtime.progress import Progress
+from dosekit.errors import InputError, SolverError
+from pkpd._model.specification import Specification
+from pkpd._population.conditional.objective import Objective
+from pkpd._population.conditional.rivals import afresh
+from pkpd._population.ending import Minimum, Posteriors, conclude, subject_estimates
+from pkpd._population.population import StudyPopulation
+from pkpd._population.question import Estimates, Finding, Trouble
+from pkpd._population.sampling import tasks
+from pkpd._population.sampling.draws import GRAIN, REPLICATES
+from pkpd._population.sampling.em import em
+from pkpd._population.sampling.newton import GROWTH, NewtonEnd, newton
+from pkpd._population.sampling.sampler import Sampler, Seat
+from pkpd._population.space.priors import penalty_at
+from pkpd._population.verdicts import named
+
+SAMPLES = 2048
+"""The default draws of each subject for the objective. Its Monte Carlo error is then about 0.005 a subject."""
+OBJECTIVE_SHARE = 4
+"""The derivatives take many runs of the model for a draw, so they have this many times fewer."""
+MOST_GROWTHS = 2
+"""How often the default may grow."""
+FEW_DRAWS = 10
+"""A subject's integral is not trusted if its weighted draws are worth fewer than this."""
+IDS_SHOWN = 5
+
+
+def sampled(
+    population: StudyPopulation,
+    start: np.ndarray,
+    weights: np.ndarray | None = None,
+    *,
+    is_refit: bool = False,
+) -> Estimates:
+    """From the coordinates `start`. A refit has no covariance and shows no progress."""
+    question = population.question
+    if not any(stratum.effects for stratum in population.strata):
+        raise InputError(
+            f'method="{question.method}" draws the random effects, but {population.spec.name} has none that '
+            "vary. Leave out method=: without them, the default is exact."
+        )
+    sampler = Sampler(population, question.key, weights)
+    count = GRAIN * math.ceil((question.samples or SAMPLES) / OBJECTIVE_SHARE / GRAIN)
+    wants_errors = question.covariance is not None and not is_refit
+    most = count * GROWTH**MOST_GROWTHS if wants_errors and question.samples is None else count
+    with Progress("Fitting", enabled=not is_refit) as bar:
+
+        def report(value: float) -> None:
+            bar.advance(1, f"Fitting: iteration {bar.done + 1:.0f}, objective {2 * value:.1f}")
+
+        rough = em(sampler, start, question.max_iterations, question.method == "saem", report)
+        end = newton(sampler, rough, question.max_iterations - rough.iterations, (count, most), report)
+        return _concluded(sampler, end, rough.iterations + end.steps, wants_errors)
+
+
+def resampled(
+    population: StudyPopulation, start: Specification, weights: np.ndarray | None
+) -> Estimates | None:
+    """A refit from the values of `start`, or None if the model cannot be solved there."""
+    try:
+        return sampled(population, population.space.coordinates_of(start), weights, is_refit=True)
+    except SolverError:
+        return None
+
+
+def _concluded(sampler: Sampler, end: NewtonEnd, iterations: int, wants_errors: bool) -> Estimates:
+    population = sampler.population
+    survey = end.survey
+    position = survey.position
+    seeds = sampler.seeds("objective")  # fresh ones, since the search has fitted the noise of its own
+
+    def arguments(k: int, seat: Seat) -> tuple[object, ...]:
+        return survey.beliefs[k], seeds[seat.subjects, seat.class_index], OBJECTIVE_SHARE * end.count
+
+    found = sampler.each(tasks.integrated, arguments)
+    by_class = sampler.gathered([each.values for each in found])
+    values, classes = sampler.mixed(position, math.log(REPLICATES) - np.logaddexp.reduce(-by_class, axis=2))
+    ratios = np.exp(values[:, None] - sampler.mixed(position, by_class)[0])
+    variance = sampler.weights**2 @ ratios.var(axis=1, ddof=1) / REPLICATES
+
+    findings = (
+        []
+        if end.is_settled and population.question.max_iterations
+        else [_unfinished(sampler, end, iterations)]
+    )
+    effective = sampler.gathered([each.effective for each in found])[
+        np.arange(len(values)), classes.argmax(axis=1)
+    ]
+    findings += _thinly_sampled(sampler, effective)
+    means = _conditional_means(sampler, survey.beliefs, found)
+
+    # The modes are for the residuals. Their information is exact, and so shows what cannot be identified.
+    linearised = Objective(population, "focei", sampler.weights)
+    at_modes = afresh(linearised, linearised.at(position.coordinates))
+    modes = means
+    information = survey.hessian
+    if at_modes.value < np.inf:
+        pairs = zip(linearised.members, at_modes.scores, strict=True)
+        modes = [Posteriors(members.stratum, scores.modes, scores.variances) for members, scores in pairs]
+        information = linearised.information(at_modes)
+    minimum = Minimum(
+        method=str(population.question.method),
+        position=position,
+        value=sampler.weights @ values + penalty_at(population.spec, position).value,
+        subjects=subject_estimates(population, position, 2 * values, classes, modes),
+        gradients=survey.gradients,
+        information=information,
+        hessian=survey.hessian if wants_errors else None,
+        iterations=iterations,
+        findings=findings,
+    )
+    conditional = subject_estimates(population, position, 2 * values, classes, means)
+    return replace(
+        conclude(population, minimum), objective_error=2 * math.sqrt(variance), conditional=conditional
+    )
+
+
+def _conditional_means(
+    sampler: Sampler, beliefs: list[tasks.Belief], found: list[tasks.Integrals]
+) -> list[Posteriors]:
+    classes = sampler.population.classes
+    posteriors = []
+    for number, stratum in enumerate(sampler.population.strata):
+        moments = np.zeros((2, len(sampler.weights), classes, len(stratum.effects)))
+        for seat, belief, own in zip(sampler.seats, beliefs, found, strict=True):
+            if seat.stratum == number:
+                factor = belief.here.factor
+                moments[0, seat.subjects, seat.class_index] = own.mean @ factor.T
+                moments[1, seat.subjects, seat.class_index] = (factor @ own.covariance * factor).sum(axis=2)
+        posteriors.append(
+            Posteriors(stratum, *moments[:, stratum.subjects].reshape(2, -1, len(stratum.effects)))
+        )
+    return posteriors
+
+
+def _unfinished(sampler: Sampler, end: NewtonEnd, iterations: int) -> Finding:
+    limit = sampler.population.question.max_iterations
+    if limit == 0:
+        return Finding(Trouble.NOT_FITTED, (), "With max_iterations=0, these are the model's own values.")
+    survey = end.survey
+    if not survey.is_sound:
+        names = named(sampler.space, ~np.isfinite(survey.hessian.diagonal())) or sampler.space.names
+        message = f"The search stopped where a small change of {', '.join(names)} leaves the model undefined. Set bounds."
+        return Finding(Trouble.STOPPED_SHORT, names, message)
+    slopes = abs(survey.gradient) / np.sqrt(np.maximum(survey.information.diagonal(), np.finfo(float).tiny))
+    names = named(sampler.space, slopes >= slopes.max() / 3)
+    advice = "Raise max_iterations" if iterations >= limit else "Raise samples"
+    message = (
+        f"The search stopped short after {iterations} iterations: the objective could fall by about "
+        f"{2 * end.promised:.2g}, with a slope in {', '.join(names)}. {advice}, or fit again from these estimates."
+    )
+    return Finding(Trouble.STOPPED_SHORT, names, message)
+
+
+def _thinly_sampled(sampler: Sampler, effective: np.ndarray) -> list[Finding]:
+    population = sampler.population
+    is_thin = (effective < FEW_DRAWS) & (sampler.weights > 0) & (population.data.counts > 0)
+    if not (ids := tuple(map(str, population.records.ids[is_thin]))):
+        return []
+    more = f" and {len(ids) - IDS_SHOWN:,} more" if len(ids) > IDS_SHOWN else ""
+    message = (
+        f"A few draws carry all the weight for ID {', '.join(ids[:IDS_SHOWN])}{more}, so the objective is less "
+        "certain than its Monte Carlo error says. Raise samples, and check those records."
+    )
+    return [Finding(Trouble.SUBJECTS, ids, message)]

@@ -1,0 +1,176 @@
+"""Some subjects of one stratum, in one class of a mixture: all that needs their records and the model."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, fields, replace
+
+import numpy as np
+
+from dosekit import _engine as engine
+from dosekit._runtime.lazy import cached_property
+from dosekit.errors import SolverError
+from pkpd._design.design import Inputs
+from pkpd._estimate._search.lowest import lowest
+from pkpd._estimate._search.state import VALUE
+from pkpd._estimate.measurements import Measurements
+from pkpd._estimate.problem import CHUNK, Problem
+from pkpd._model.effects import Omega
+from pkpd._population.population import Stratum
+from pkpd._population.sampling.coupling import Standpoint
+from pkpd._population.sampling.draws import Draws, Proposal
+from pkpd._population.space.formulas import Formulas
+from pkpd._population.space.space import Position
+
+MODE_TRIALS = 30
+"""The most trial points of a search from a nearby start. A proposal needs only a rough mode."""
+
+Deviances = Callable[[Draws, np.ndarray, np.ndarray, np.ndarray], np.ndarray]
+"""-2 ln likelihood (subject, draw), from the parameters' values and the offsets and matrix that give eta."""
+
+
+@dataclass(frozen=True, eq=False)
+class Panel:
+    """It holds only its own subjects' data, and pickles, so that an executor's worker can take it."""
+
+    stratum: Stratum
+    data: Measurements
+    ids: np.ndarray
+    """This and `known` have an entry for each schedule of the stratum's design."""
+    known: dict[str, np.ndarray]
+    """The effects that columns set."""
+    class_number: int
+    mu: Formulas
+    columns: dict[int, np.ndarray]
+    """What `mu` reads, for each subject."""
+    is_loose: np.ndarray
+    """For each parameter, whether the likelihood sees it other than through a mu."""
+    options: engine.Options
+
+    def __len__(self) -> int:
+        return len(self.stratum.subjects)
+
+    def __getstate__(self) -> dict[str, object]:
+        return {part.name: getattr(self, part.name) for part in fields(self)}
+
+    def standpoint(self, position: Position) -> Standpoint:
+        factor, factor_slopes = self.stratum.factor_at(position)
+        own, own_slopes = self.mu.at(position.values, self._captured, self.columns, len(self))
+        mu = np.zeros((len(self), len(factor)))  # the effects of occasions come last, and have none
+        mu_slopes = np.zeros((*mu.shape, len(position.coordinates)))
+        mu[:, : self.mu.size] = own
+        with np.errstate(invalid="ignore"):
+            mu_slopes[:, : self.mu.size] = own_slopes @ position.value_slopes
+        return Standpoint(*position[:3], factor, factor_slopes, mu, mu_slopes)
+
+    def mu_at(self, values: np.ndarray) -> np.ndarray:
+        """(point, subject, effect), from the parameters' `values` at each point."""
+        mu = np.zeros((len(values), len(self), len(self.stratum.effects)))
+        for row, own in zip(mu, values, strict=True):
+            row[:, : self.mu.size] = self.mu.at(own, self._captured, self.columns, len(self))[0]
+        return mu
+
+    def spans(self, count: int) -> Iterator[tuple[slice, Deviances]]:
+        """The subjects in parts whose `count` draws fit a processor's cache, each with its way to run them."""
+        subjects = self.stratum.subjects
+        numbers = count * (self._values_a_run + len(self.stratum.effects))
+        size = min(max(CHUNK // numbers, 1), len(self))
+        batch = engine.Batch(self.frozen, size * count)
+        for first in range(0, len(self), size):
+            span = slice(first, min(first + size, len(self)))
+            whose = subjects[span].repeat(count)
+            batch.original[: len(whose)] = whose
+
+            def deviances(
+                draws: Draws,
+                values: np.ndarray,
+                offsets: np.ndarray,
+                matrix: np.ndarray,
+                whose: np.ndarray = whose,
+            ) -> np.ndarray:
+                batch.parameters[: len(values)] = values
+                draws.map_into(offsets, matrix, batch.inputs)
+                return self.data.deviances(batch.run(len(whose)), whose).reshape(-1, count)
+
+            yield span, deviances
+
+    def approximation(self, here: Standpoint, starts: np.ndarray | None) -> Proposal:
+        """The normal one at each mode: the nearest to its start, or else the lowest. Failing that, the prior."""
+        problem = self.problem(here)
+        identity = np.eye(len(here.factor))
+        if not problem.size:
+            return Proposal(np.zeros(here.mu.shape), np.tile(identity, (len(self), 1, 1)))
+        # The problem's points have their own signs, and leave out any direction that has no variance.
+        to_point = np.linalg.lstsq(problem.factor, here.factor[problem.varies[: len(identity)]])[0]
+        subjects = self.stratum.subjects
+        room = max(CHUNK // (self._values_a_run * (1 + len(identity))), len(self))
+        if starts is None:
+            found = lowest(problem, subjects, None, None, room)
+        else:
+            found = lowest(problem, subjects, 1, MODE_TRIALS, room, starts @ to_point.T)
+        is_found = np.isfinite(found.score[:, VALUE]) & np.isfinite(found.information).all(axis=(1, 2))
+        gained = np.where(is_found[:, None, None], found.information - np.eye(problem.size), 0)
+        mean = np.where(is_found[:, None], found.point, 0) @ to_point
+        return Proposal(mean, _root_of_inverse(identity + to_point.T @ gained @ to_point))
+
+    def problem(self, here: Standpoint) -> Problem:
+        """The posteriors, as `estimate` has them."""
+        size = len(here.factor)
+        names = (*self.stratum.effects, *self.known)
+        matrix = np.zeros((len(names), len(names)))
+        matrix[:size, :size] = here.factor @ here.factor.T
+        centre = np.vstack([np.zeros((size, len(self.ids))), *self.known.values()]) if self.known else None
+        values = [*here.values.tolist(), *self._inputs[len(here.values) :]]
+        omega = Omega(names, matrix)
+        return Problem(self.stratum.design, self.data, self.ids, values, omega, centre, self._forgiving)
+
+    def failure(self, here: Standpoint, subject: int) -> str:
+        """Why no draw of a subject, by its place in the panel, has any likelihood."""
+        patient = self.stratum.subjects[subject]
+        problem = self.problem(here)
+        inputs = problem.inputs(np.array([patient]), np.zeros((1, problem.size)))
+        try:
+            self.stratum.design.sample(inputs, self.data.quantities, replace(self.options, on_error="raise"))
+        except SolverError as error:
+            return str(error)
+        return (
+            f"The model rules out a measurement of ID {self.ids[patient]}, whatever the random effects: drug where "
+            "the prediction is 0 with no additive error, say, or a likelihood of 0. Add additive_sd, start from "
+            "other values, or set MDV to 1 there."
+        )
+
+    @cached_property
+    def frozen(self) -> engine.Frozen:
+        design = self.stratum.design
+        positions = design.spec.inputs
+        varying = {positions[name]: column for name, column in self.known.items()}
+        job = design.job(
+            Inputs(len(self.ids), self._inputs, varying, str), design.request(self.data.quantities)
+        )
+        effects = [positions[name] for name in self.stratum.effects]
+        return engine.Frozen(design.spec.system, job, self.options, effects)
+
+    @cached_property
+    def _inputs(self) -> list[float]:
+        spec = self.stratum.design.spec
+        values = spec.values()
+        if spec.mixture:
+            values[spec.inputs[spec.mixture]] = float(self.class_number)
+        return values
+
+    @cached_property
+    def _forgiving(self) -> engine.Options:
+        return replace(self.options, on_error="nan")
+
+    @cached_property
+    def _values_a_run(self) -> int:
+        return int(self.data.counts[self.stratum.subjects].max()) * len(self.data.quantities)
+
+    @property
+    def _captured(self) -> list[float]:
+        return self.stratum.design.spec.tape.captured
+
+
+def _root_of_inverse(information: np.ndarray) -> np.ndarray:
+    """A lower triangular one, for matrices that are at least the identity but may be too steep to invert."""
+    curvatures, axes = np.linalg.eigh(information)
+    root = axes / np.sqrt(np.maximum(curvatures, 1))[:, None]
+    return np.linalg.qr(root.swapaxes(1, 2), mode="r").swapaxes(1, 2)
