@@ -25,6 +25,9 @@ from pkpd._model.equations import Equations, Transit
 from pkpd._model.estimation import NormalPrior, WishartPrior
 from pkpd._model.model import Model, model
 from pkpd._population.fit import fit_population
+from pkpd._population.result.bootstrap import Bootstrap, bootstrap
+from pkpd._population.result.comparison import FitComparison, compare_fits
+from pkpd._population.result.fit import PopulationFit
 from pkpd._records.records import RecordError, read_records
 from pkpd._simulate.predict import predict
 from pkpd._simulate.prepare import prepare
@@ -37,12 +40,14 @@ from pkpd._simulate.stream import Stream, stream
 
 __all__ = [
     "Binary",
+    "Bootstrap",
     "Cohort",
     "Convergence",
     "ConvergenceWarning",
     "Equations",
     "Error",
     "Fit",
+    "FitComparison",
     "Likelihood",
     "Model",
     "ModelFileError",
@@ -52,6 +57,7 @@ __all__ = [
     "Ordinal",
     "Poisson",
     "Prepared",
+    "PopulationFit",
     "Recommendation",
     "RecordError",
     "RecordSimulation",
@@ -65,6 +71,8 @@ __all__ = [
     "VPC",
     "WishartPrior",
     "attainment",
+    "bootstrap",
+    "compare_fits",
     "doses",
     "estimate",
     "drugx",

@@ -16,7 +16,7 @@ import functools
 import numbers
 from collections.abc import Mapping, Sequence
 from importlib import metadata, resources
-from typing import TYPE_CHECKING, Any, Self
+from typing import TYPE_CHECKING, Any, NamedTuple, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -34,6 +34,9 @@ NOTICE = (
 
 PALETTE = ("#1f6fb2", "#e07b1a", "#12927a", "#c8434f", "#7d5bb0", "#8a6d3b", "#d16ba5", "#5f6b7a")
 """Series colours, in the order that plots use them."""
+
+TILE = (180, 100)
+"""The width and the height of the plotting area of a `Tile`, in pixels."""
 
 _INK = "#22303f"
 _GRID = "#e6eaef"
@@ -141,6 +144,21 @@ def add_band(
     return figure.add_scatter(y=median, name=label(name), line=line, **common)
 
 
+class Tile(NamedTuple):
+    """One small plot of a gallery. Its shapes are SVG paths, in pixels from the top left of `TILE`."""
+
+    title: str
+    reference: str
+    """Drawn dotted, in grey."""
+    curve: str
+    points: str
+    """Each is a line of no length."""
+    crosses: str
+    x_ticks: Sequence[tuple[int, str]]
+    """The place and the label of each."""
+    y_ticks: Sequence[tuple[int, str]]
+
+
 class Report:
     """A page built from top to bottom. Each method adds a block and returns the report."""
 
@@ -196,6 +214,10 @@ class Report:
         # Inside a script element only "<" can end the data, and JSON can spell it another way.
         data = to_json_plotly(content).replace("<", "\\u003c")
         return self._add("figure", data=data, height=figure.layout.height or _FIGURE_HEIGHT, caption=caption)
+
+    def gallery(self, tiles: Sequence[Tile]) -> Self:
+        """Add small plots that need no script, so that a page can hold thousands and search their titles."""
+        return self._add("gallery", tiles=tiles, size=TILE)
 
     def html(self) -> str:
         """The whole page, with plotly.js inside it if it has a figure."""

@@ -29,7 +29,7 @@ MAX_DECADES = 5
 
 GREY = 7
 """Among the report's colours."""
-_MARKERS = {
+MARKERS = {
     0: ("Measured", "circle"),
     1: ("Below a limit", "triangle-down-open"),
     -1: ("Above a limit", "triangle-up-open"),
@@ -142,7 +142,7 @@ def patients_figure(
         raise InputError(f"ids asks for {len(shown):,} panels, and the limit is {MAX_PANELS}.")
     shown = shown[:MAX_PANELS]
     copies = min(subjects.replicates or 1, MAX_REPLICATES)
-    figure, places = patient_panels(_period_titles(periods, records.ids, shown), output)
+    figure, places = patient_panels(period_titles(periods, records.ids, shown), output)
     for period, where in zip(shown, places, strict=True):
         design = periods.take(np.array([period]))
         grid = fine_times(design.events, design.times[0], design.times[-1])
@@ -168,7 +168,7 @@ def add_measurements(
     figure: Figure, time: np.ndarray, dv: np.ndarray, cens: np.ndarray, where: Place
 ) -> None:
     """Draw the values that are not NaN, and mark the censored ones."""
-    for code, (name, symbol) in _MARKERS.items():
+    for code, (name, symbol) in MARKERS.items():
         rows = (cens == code) & ~np.isnan(dv)
         if rows.any():
             marker = {"color": report.colour(1), "size": 7, "symbol": symbol}
@@ -206,7 +206,7 @@ def _add_individuals(
         )
 
 
-def _period_titles(periods: Design, ids: np.ndarray, shown: np.ndarray) -> list[str]:
+def period_titles(periods: Design, ids: np.ndarray, shown: np.ndarray) -> list[str]:
     counts = np.bincount(periods.patients)
     titles = []
     for patient, number in zip(periods.patients[shown], periods.period_numbers()[shown], strict=True):

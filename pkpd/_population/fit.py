@@ -25,9 +25,9 @@ from pkpd._population.question import (
     MAX_SAMPLES,
     METHODS,
     SAMPLING_METHODS,
-    Estimates,
     Question,
 )
+from pkpd._population.result.fit import PopulationFit
 from pkpd._records.records import Records
 
 Bounds = Mapping[str, tuple[float | None, float | None]]
@@ -50,7 +50,7 @@ def fit_population(
     occasions: str | None = None,
     solver: str = "auto",
     **options: Any,
-) -> Estimates:
+) -> PopulationFit:
     """Estimate a model's parameters, variances and covariances, starting from its own values.
 
     A variance of 0 stays 0, and so does a covariance that is not in one of the model's `blocks`. A fit that
@@ -103,7 +103,7 @@ def fit_population(
     if estimates.findings and question.max_iterations:
         reasons = " ".join(finding.message for finding in estimates.findings)
         warnings.warn(f"The fit of {spec.name} did not converge. {reasons}", ConvergenceWarning, stacklevel=2)
-    return estimates
+    return PopulationFit(estimates)
 
 
 def _with_estimation(

@@ -2,10 +2,10 @@
 
 import typer
 
-from pkpd.cli import _drugx, _estimate, _simulate
+from pkpd.cli import _drugx, _estimate, _fit, _simulate
 
 app = typer.Typer(
-    help="Simulate population PK/PD models, estimate patients' parameters and choose doses.",
+    help="Simulate and fit population PK/PD models, estimate patients' parameters and choose doses.",
     no_args_is_help=True,
     add_completion=False,
     rich_markup_mode=None,
@@ -14,6 +14,7 @@ app = typer.Typer(
 app.command()(_simulate.simulate)
 app.command()(_simulate.vpc)
 app.command()(_simulate.models)
+app.command()(_fit.fit)
 app.command()(_estimate.estimate)
 app.command()(_estimate.recommend)
 app.add_typer(_drugx.app)

@@ -14,11 +14,8 @@ from pkpd._analysis.target import as_targets
 from pkpd._records.records import Records
 from pkpd.cli import _options as options
 from pkpd.cli import _regimens
-from pkpd.cli._model_file import load_model
+from pkpd.cli._model_file import ModelFile
 
-Page = Annotated[
-    Path | None, typer.Option("--report", "--plot", help="The HTML report. By default, beside the table.")
-]
 Starts = Annotated[
     int | None,
     typer.Option(min=1, help="Starting points for every patient. By default, as many as each one needs."),
@@ -36,14 +33,14 @@ _PRINTED = 10
 
 def estimate(
     model: options.ModelSource,
-    records: options.RecordFile,
+    records: options.RecordFile = None,
     out: Annotated[
         Path | None,
         typer.Option(
             "--out", "-o", help="The table: csv, tsv, xlsx or Parquet. By default RECORDS-estimates.csv."
         ),
     ] = None,
-    report: Page = None,
+    report: options.Page = None,
     name: options.ModelName = None,
     values: options.Set = None,
     omega: options.Omega = None,
@@ -61,12 +58,15 @@ def estimate(
     """Estimate each patient's random effects from the measurements in a record file."""
     from pkpd.cli._reports import fit_report
 
-    out, report = options.destinations(out, report, "estimates", records, model)
-    chosen = load_model(model, name)
-    study = options.read_study(records, columns, dayfirst, decimal, sheet)
-    fit = _fit(chosen, study, values, omega, individual, carry, occasions, starts, on_error)
+    source = ModelFile(model, name, records)
+    out, report = options.destinations(out, report, f"{source.stem}-estimates", *source.inputs)
+    chosen = source.model
+    study = source.study(columns, dayfirst, decimal, sheet)
+    fit = _fit(
+        chosen, study, values, omega, source.individual(individual), carry, occasions, starts, on_error
+    )
     tables.write_table(fit.to_frame(), out)
-    fit_report(fit, records.name, log).write(report)
+    fit_report(fit, source.data_name, log).write(report)
     if unexplained := np.count_nonzero(fit.converged & ~fit.explained):
         typer.echo(f"The model cannot explain {unexplained:,} of the patients, whom the report names.")
     typer.echo(
@@ -77,7 +77,8 @@ def estimate(
 
 def recommend(
     model: options.ModelSource,
-    records: options.RecordFile,
+    records: options.RecordFile = None,
+    *,
     target: Annotated[
         list[str],
         typer.Option(
@@ -112,7 +113,7 @@ def recommend(
             "--out", "-o", help="The table: csv, tsv, xlsx or Parquet. By default RECORDS-regimens.csv."
         ),
     ] = None,
-    report: Page = None,
+    report: options.Page = None,
     name: options.ModelName = None,
     values: options.Set = None,
     omega: options.Omega = None,
@@ -130,9 +131,10 @@ def recommend(
     """Fit each patient, and rank regimens by the probability of meeting a target. For research only."""
     from pkpd.cli._reports import recommendation_report
 
-    out, report = options.destinations(out, report, "regimens", records, model, regimens)
+    source = ModelFile(model, name, records)
+    out, report = options.destinations(out, report, f"{source.stem}-regimens", *source.inputs, regimens)
     goals = as_targets(target)
-    chosen = load_model(model, name)
+    chosen = source.model
     if dose is None and (regimens is None or interval or cmt or duration or per):
         raise InputError("Give the amounts to try with --dose, or only a file of --regimens.")
     candidates: dict[str, pkpd.Regimen] = {}
@@ -144,13 +146,15 @@ def recommend(
             cmt=int(compartment) if compartment.isdecimal() else compartment, duration=duration, per=per
         )
         candidates |= _regimens.grid(dose, interval, _regimens.last_dose_time(goals), how)
-    study = options.read_study(records, columns, dayfirst, decimal, sheet)
-    fit = _fit(chosen, study, values, omega, individual, carry, occasions, starts, on_error)
+    study = source.study(columns, dayfirst, decimal, sheet)
+    fit = _fit(
+        chosen, study, values, omega, source.individual(individual), carry, occasions, starts, on_error
+    )
     advice = pkpd.recommend(
         fit, candidates, goals, start=start, wait=wait, draws=draws, rng=seed, ids=ids or None
     )
     tables.write_table(advice.table, out)
-    recommendation_report(advice, records.name, log).write(report)
+    recommendation_report(advice, source.data_name, log).write(report)
     _print_best(advice)
     typer.echo(f"Wrote {out} and {report}")
 
@@ -160,7 +164,7 @@ def _fit(
     study: Records,
     values: list[str] | None,
     omega: list[str] | None,
-    individual: list[str] | None,
+    individual: list[str],
     carry: str | None,
     occasions: str | None,
     starts: int | None,
@@ -171,7 +175,7 @@ def _fit(
         study,
         parameters=assignments(values),
         omega=assignments(omega, "--omega"),
-        individual=options.listed_names(individual),
+        individual=individual,
         carry=carry,
         occasions=occasions,
         starts=starts,

@@ -9,13 +9,30 @@ from dosekit import tables
 from dosekit._app import storage
 from dosekit._app.cli import check_files
 from dosekit.errors import InputError
-from pkpd._records.records import Records
 
 ModelSource = Annotated[
     str,
-    typer.Argument(metavar="MODEL", help="A Python file that defines a model, or a library model's name."),
+    typer.Argument(
+        metavar="MODEL",
+        help="A Python file, a library model's name, a NONMEM control stream, an rxode2 file or a saved fit.",
+    ),
 ]
-RecordFile = Annotated[Path, typer.Argument(help="The records: text, xlsx, Parquet or SAS transport.")]
+RecordFile = Annotated[
+    Path | None,
+    typer.Argument(
+        help="The records: text, xlsx, Parquet or SAS transport. A control stream or a saved fit has its own."
+    ),
+]
+Page = Annotated[
+    Path | None, typer.Option("--report", "--plot", help="The HTML report. By default, beside the table.")
+]
+Uncertainty = Annotated[
+    Path | None,
+    typer.Option(
+        help="What the population is drawn from, once a replicate: a covariance matrix, a table of bootstrap "
+        "fits, a saved fit, or a control stream with its .cov file."
+    ),
+]
 ModelName = Annotated[str | None, typer.Option("--name", help="Which model, if the file defines several.")]
 Set = Annotated[
     list[str] | None,
@@ -54,19 +71,12 @@ Occasions = Annotated[
 Log = Annotated[bool, typer.Option("--log", help="Plot on a logarithmic axis.")]
 
 
-def read_study(
-    path: Path, columns: list[str] | None, dayfirst: bool | None, decimal: str | None, sheet: str | None
-) -> Records:
-    """A record file, read under the commands' options."""
-    return Records.of(path, columns=_new_names(columns), dayfirst=dayfirst, decimal=decimal, sheet=sheet)
-
-
 def listed_names(given: list[str] | None) -> list[str]:
     """The names of an option that may be repeated, and may hold several with commas between them."""
     return [name.strip() for text in given or () for name in text.split(",")]
 
 
-def _new_names(given: list[str] | None) -> dict[str, str | None]:
+def new_names(given: list[str] | None) -> dict[str, str | None]:
     """--columns, as the `columns` of `read_records`."""
     names: dict[str, str | None] = {}
     for text in given or ():
@@ -82,17 +92,15 @@ def _new_names(given: list[str] | None) -> dict[str, str | None]:
     return names
 
 
-def destinations(
-    out: Path | None, plot: Path | None, ending: str, records: Path, *inputs: Path | str | None
-) -> tuple[Path, Path]:
-    """Where the table and the page go, checked before any work is done."""
+def destinations(out: Path | None, plot: Path | None, stem: str, *inputs: Path | None) -> tuple[Path, Path]:
+    """Where the table and the page go, checked before any work is done. By default they begin with `stem`."""
     if out is None:
-        out = plot.with_suffix(".csv") if plot and plot.name else Path(f"{records.stem}-{ending}.csv")
+        out = plot.with_suffix(".csv") if plot and plot.name else Path(f"{stem}.csv")
     tables.check_table_path(out)
     plot = plot or out.with_suffix(".html")
     if plot.suffix.lower() not in (".html", ".htm"):
         raise InputError(f"The plot is a web page, so --plot must end in .html, unlike {plot}.")
     storage.check_writable(plot)
-    for source in filter(None, (records, *inputs)):
-        check_files(Path(source), plot, out)
+    for source in filter(None, inputs):
+        check_files(source, plot, out)
     return out, plot

@@ -13,14 +13,14 @@ from dosekit._app.report import Report
 from dosekit._engine import Options
 from dosekit.errors import InputError
 from pkpd.cli import _options as options
-from pkpd.cli._model_file import load_model
+from pkpd.cli._model_file import ModelFile, uncertainty_in
 
 Plot = Annotated[Path | None, typer.Option(help="The HTML plot. By default, beside the table.")]
 
 
 def simulate(
     model: options.ModelSource,
-    records: options.RecordFile,
+    records: options.RecordFile = None,
     out: Annotated[
         Path | None,
         typer.Option(
@@ -37,9 +37,7 @@ def simulate(
         Path | None, typer.Option(help="A table of random effects by ID, to use as they are.")
     ] = None,
     omega: options.Omega = None,
-    uncertainty: Annotated[
-        Path | None, typer.Option(help="A covariance matrix of parameters, drawn from once a replicate.")
-    ] = None,
+    uncertainty: options.Uncertainty = None,
     occasions: options.Occasions = None,
     output: Annotated[
         list[str] | None, typer.Option(help="An output or compartment to report. By default, all outputs.")
@@ -58,12 +56,13 @@ def simulate(
 
     Unless you ask for random effects they are 0, so each output is NONMEM's PRED.
     """
-    out, plot = options.destinations(out, plot, "simulated", records, model, eta, uncertainty)
+    source = ModelFile(model, name, records)
+    out, plot = options.destinations(out, plot, f"{source.stem}-simulated", *source.inputs, eta, uncertainty)
     random = random or replicates is not None
     if not random and (omega or uncertainty):
         raise InputError("--omega and --uncertainty apply to random draws. Add --random or --replicates.")
-    chosen = load_model(model, name)
-    study = options.read_study(records, columns, dayfirst, decimal, sheet)
+    chosen = source.model
+    study = source.study(columns, dayfirst, decimal, sheet)
     effects = (*chosen.omega.names, *chosen.iov.names)
     run = pkpd.simulate_records(
         chosen,
@@ -73,11 +72,11 @@ def simulate(
         omega=assignments(omega, "--omega") if random else dict.fromkeys(effects, 0.0),
         rng=seed,
         outputs=output or None,
-        individual=options.listed_names(individual),
+        individual=source.individual(individual),
         carry=carry,
         occasions=occasions,
         replicates=replicates,
-        uncertainty=uncertainty and tables.read_table(uncertainty, decimal=decimal),
+        uncertainty=uncertainty_in(uncertainty, decimal),
         rtol=rtol,
         max_steps=max_steps,
     )
@@ -89,7 +88,7 @@ def simulate(
     counted = f"{len(study.ids):,} patients, {len(study):,} records"
     if replicates:
         counted += f", {replicates:,} replicates"
-    page = Report(f"{chosen.name} on {records.name}", f"{kind}: {counted}")
+    page = Report(f"{chosen.name} on {source.data_name}", f"{kind}: {counted}")
     for quantity in run.outputs:
         _add_plot(page.section(quantity), run, quantity, log)
     used = {**chosen.parameters, **assignments(values)}
@@ -97,6 +96,8 @@ def simulate(
         shown = {"Parameter": list(used), "Value": [f"{x:.8g}" for x in used.values()]}
         page.section("Parameters").table(shown)
     page.write(plot)
+    for remark in source.comparison():
+        typer.echo(remark)
     typer.echo(f"{kind} of {', '.join(run.outputs)} by {chosen.name}: {counted}.\nWrote {out} and {plot}")
 
 
@@ -111,7 +112,7 @@ def _add_plot(page: Report, run: pkpd.RecordSimulation, output: str, log: bool) 
 
 def vpc(
     model: options.ModelSource,
-    records: options.RecordFile,
+    records: options.RecordFile = None,
     out: Annotated[
         Path | None, typer.Option("--out", "-o", help="The table of percentiles. By default RECORDS-vpc.csv.")
     ] = None,
@@ -128,6 +129,7 @@ def vpc(
     x: Annotated[str, typer.Option(help="The column to bin by, or tad, the time after the dose.")] = "TIME",
     by: Annotated[str | None, typer.Option(help="A column whose groups are checked separately.")] = None,
     corrected: Annotated[bool, typer.Option("--corrected", help="Apply prediction correction.")] = False,
+    uncertainty: options.Uncertainty = None,
     occasions: options.Occasions = None,
     log: options.Log = False,
     carry: options.Carry = None,
@@ -138,31 +140,33 @@ def vpc(
     sheet: options.Sheet = None,
 ) -> None:
     """Check a model against the measurements in a record file, by simulating the study many times."""
-    out, plot = options.destinations(out, plot, "vpc", records, model)
+    source = ModelFile(model, name, records)
+    out, plot = options.destinations(out, plot, f"{source.stem}-vpc", *source.inputs, uncertainty)
     try:
         edges = np.array(bins.split(","), float).squeeze()
     except ValueError:
         raise InputError(f"--bins takes a count, or edges such as 0,2,8,24, not {bins!r}.") from None
-    chosen = load_model(model, name)
+    chosen = source.model
     check = pkpd.vpc(
         chosen,
-        options.read_study(records, columns, dayfirst, decimal, sheet),
+        source.study(columns, dayfirst, decimal, sheet),
         output=output,
         replicates=replicates,
         bins=edges,
         x=x,
         by=by,
         corrected=corrected,
+        uncertainty=uncertainty_in(uncertainty, decimal),
         parameters=assignments(values),
         omega=assignments(omega, "--omega"),
         rng=seed,
-        individual=options.listed_names(individual),
+        individual=source.individual(individual),
         carry=carry,
         occasions=occasions,
     )
     tables.write_table(check.table, out)
     page = Report(
-        f"{chosen.name} on {records.name}", f"The measurements beside {replicates:,} simulated studies"
+        f"{chosen.name} on {source.data_name}", f"The measurements beside {replicates:,} simulated studies"
     )
     page.figure(check.plot(log=log)).table(check.table).write(plot)
     known = check.table.dropna()
@@ -182,5 +186,5 @@ def models(
             summary = description.partition("\n")[0]
             typer.echo(f"{entry:<26}{summary}")
         return
-    chosen = load_model(model, name)
+    chosen = ModelFile(model, name).model
     typer.echo(f"{chosen!r}\n  outputs: {', '.join(chosen.outputs)}")

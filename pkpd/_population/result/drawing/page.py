@@ -1,0 +1,232 @@
+"""The report of a population fit."""
+
+import contextlib
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+import pandas as pd
+
+from dosekit._app.report import Report
+from dosekit._runtime.progress import track
+from dosekit.errors import DosekitError, InputError
+from pkpd._analysis.vpc import VPC
+from pkpd._design.uncertainty import UncertaintyLike
+from pkpd._model.endpoints import EndpointFamily
+from pkpd._plots import diagnostics
+from pkpd._plots.grid import MAX_POINTS
+from pkpd._plots.profiles import tile
+from pkpd._population.result.bootstrap import Bootstrap
+from pkpd._population.result.drawing import curves, figures
+from pkpd._population.result.estimates import FitNumbers
+
+MAX_PROFILES = 10_000
+"""Over all outputs. They take about 12 MB."""
+MAX_OUTPUTS = 8
+"""The most whose plots are drawn."""
+STRONG = 0.5
+"""Correlations between estimates are listed from this size up."""
+
+_VPC_VALUES = 20_000_000
+"""About the most values that a VPC simulates: 160 MB. A large study needs fewer replicates."""
+_VPC_REPLICATES = (40, 500)
+_SPREAD_OF_PREDICTIONS = 0.1
+"""A VPC is corrected if, at one time, population predictions differ by more than this share of their size."""
+
+
+def fit_page(
+    fit: FitNumbers,
+    *,
+    log: bool = False,
+    uncertainty: UncertaintyLike = None,
+    source: str | None = None,
+    remarks: Sequence[str] = (),
+) -> Report:
+    """`source` names the data. A part that cannot be made leaves its reason, and never stops the rest."""
+    size = f"{len(fit.ids):,} patients and {fit.observations:,} measurements"
+    page = Report(
+        fit.model.name + (f" fitted to {source}" if source else ""),
+        f"A population fit by {fit._method_name}, of {size}",
+    )
+    page.key_figures(
+        {
+            "Result": fit._verdict,
+            "Objective": fit._objective_text,
+            "AIC": f"{fit.aic:,.1f}",
+            "BIC": f"{fit.bic:,.1f}",
+        }
+    )
+    for remark in remarks:
+        page.text(remark)
+    if fit.problems:
+        page.section("Problems")
+    for problem in fit.problems:
+        page.text(problem.message)
+    _add_estimates(page, fit, uncertainty)
+    outputs = fit._patients.outputs[:MAX_OUTPUTS]
+    if len(outputs) < len(fit._patients.outputs):
+        page.text(f"The plots are of the first {MAX_OUTPUTS} measured outputs.")
+    sections = {
+        "Goodness of fit": lambda: _add_goodness(page, fit, outputs, log),
+        "Random effects": lambda: _add_effects(page, fit),
+        "Covariate effects": lambda: _add_forest(page, fit, uncertainty),
+        "Visual predictive check": lambda: _add_checks(page, fit, outputs, log),
+        "Patients' profiles": lambda: _add_profiles(page, fit, outputs, log),
+    }
+    for title, add in track(sections.items(), "Writing the report"):
+        with _excused(page.section(title)):
+            add()
+    return page
+
+
+@contextlib.contextmanager
+def _excused(page: Report) -> Iterator[None]:
+    try:
+        yield
+    except DosekitError as reason:
+        page.text(f"Not shown. {reason}")
+
+
+def _add_estimates(page: Report, fit: FitNumbers, uncertainty: UncertaintyLike) -> None:
+    headers = {"name": "Name", "se": "SE", "rse": "RSE", "low": "2.5%", "high": "97.5%"}
+    table = fit.to_frame().reset_index().rename(columns=lambda name: headers.get(name, name.capitalize()))
+    kind = fit._found.question.covariance
+    caption = f"Standard errors are from the {kind} matrix." if kind else "No standard errors were asked for."
+    page.section("Estimates").table(table, caption, formats={"RSE": ".1%"}, max_rows=len(table))
+    if isinstance(uncertainty, Bootstrap):
+        table = (
+            uncertainty.to_frame()
+            .reset_index()
+            .rename(columns=lambda name: headers.get(name, name.capitalize()))
+        )
+        caption = f"Bootstrap: {len(uncertainty.estimates):,} of {len(uncertainty):,} replicates are usable."
+        page.table(
+            table,
+            " ".join([caption, *(f"{line}." for line in uncertainty._problem_lines())]),
+            formats={"RSE": ".1%"},
+        )
+    correlations = fit.correlations
+    rows, columns = np.nonzero(np.triu(abs(correlations.to_numpy()) >= STRONG, 1))
+    if len(rows):
+        names = correlations.index
+        pairs = pd.DataFrame(
+            {
+                "Estimate": names[rows],
+                "With": names[columns],
+                "Correlation": correlations.to_numpy()[rows, columns],
+            }
+        )
+        strongest = pairs.sort_values("Correlation", key=abs, ascending=False, ignore_index=True)
+        page.table(
+            strongest,
+            f"Estimates that correlate by {STRONG} or more.",
+            formats={"Correlation": ".2f"},
+            max_rows=20,
+        )
+
+
+def _add_goodness(page: Report, fit: FitNumbers, outputs: list[str], log: bool) -> None:
+    shrinkage = fit.residual_shrinkage
+    residuals = fit._weighted.individual
+    for output in outputs:
+        own = residuals[residuals["output"] == output]
+        notes = ["Red lines are local regressions."]
+        if np.isfinite(shrinkage.get(output, np.nan)):
+            notes.append(f"The residual shrinkage is {shrinkage[output]:.0%}.")
+        if censored := np.count_nonzero(own["CENS"]):
+            notes.append(f"{censored:,} censored values show only in NPDE.")
+        if len(own) > MAX_POINTS:
+            notes.append(f"{MAX_POINTS:,} of {len(own):,} measurements are drawn, and the trends are of all.")
+        with _excused(page):
+            page.figure(figures.goodness(fit, output, log, output), " ".join(notes))
+
+
+def _add_effects(page: Report, fit: FitNumbers) -> None:
+    if len(fit.classes.columns) > 1:
+        shares = {
+            "Mean probability": fit.classes.mean(),
+            "Patients": fit.classes.idxmax(axis=1).value_counts(),
+        }
+        table = pd.DataFrame(shares).fillna(0).astype({"Patients": int}).rename_axis("Class")
+        page.table(
+            table,
+            "Each patient is counted in their most probable class.",
+            formats={"Mean probability": ".1%"},
+        )
+    shrinkage = pd.DataFrame({"Shrinkage": fit.shrinkage, "EBV shrinkage": fit.ebv_shrinkage}).rename_axis(
+        "Effect"
+    )
+    if len(shrinkage):
+        shrinkage = shrinkage.rename(index=lambda name: figures.effect_title(fit, name))
+        caption = "Above about 30%, the plots below can hide a relation or invent one."
+        page.table(shrinkage, caption, formats=dict.fromkeys(shrinkage, ".1%"))
+    eta = figures.varying_effects(fit)
+    modes = {name: eta[name].dropna().to_numpy() for name in eta}
+    sds = {figures.effect_title(fit, name): np.sqrt(x) for name in fit.omega.names if (x := fit.omega[name])}
+    page.figure(
+        diagnostics.normality_figure(modes, sds),
+        "The dashed line is the distribution that the model assumes.",
+    )
+    caption = (
+        "Effects against covariates, as at each patient's start. A trend is an effect that the model lacks."
+    )
+    page.figure(figures.effects(fit, None), caption)
+
+
+def _add_forest(page: Report, fit: FitNumbers, uncertainty: UncertaintyLike) -> None:
+    effects = fit.covariate_effects(uncertainty=uncertainty)
+    bars = (
+        "Bars are 95% intervals."
+        if effects["low"].notna().any()
+        else "Without a covariance there are no intervals."
+    )
+    caption = (
+        "A typical patient with one covariate changed, on the doses and records of one real patient. "
+        f"A continuous covariate is at its 5th and 95th percentiles, against its median. "
+        f"{bars} Ratios from 0.8 to 1.25 are shaded."
+    )
+    page.figure(diagnostics.forest_figure(effects), caption)
+
+
+def _add_checks(page: Report, fit: FitNumbers, outputs: list[str], log: bool) -> None:
+    replicates = int(np.clip(_VPC_VALUES // len(fit._patients.records), *_VPC_REPLICATES))
+    for output in outputs:
+        with _excused(page):
+            check = _check(fit, output, replicates)
+            page.figure(
+                check.plot(log=log), f"The measurements of {output} beside {replicates:,} simulated studies."
+            )
+
+
+def _check(fit: FitNumbers, output: str, replicates: int) -> VPC:
+    """Corrected for the predictions where doses or covariates spread them, if that can be done."""
+    rows = fit._weighted.individual
+    chosen = (rows["output"] == output).to_numpy()
+    rows = rows[chosen]
+    by_time = rows["PRED"].groupby(rows["TIME"].to_numpy())
+    spread = (by_time.std() / by_time.mean().abs()).mean()
+    is_normal = (fit._weighted.own.family[chosen] == EndpointFamily.NORMAL).all()
+    if is_normal and not rows["CENS"].any() and not spread < _SPREAD_OF_PREDICTIONS:
+        with contextlib.suppress(InputError):
+            return fit.vpc(output=output, replicates=replicates, corrected=True, rng=0)
+    return fit.vpc(output=output, replicates=replicates, rng=0)
+
+
+def _add_profiles(page: Report, fit: FitNumbers, outputs: list[str], log: bool) -> None:
+    patients = fit._patients
+    for output in outputs:
+        periods = curves.periods_measuring(patients, output)
+        caption = f"{output} over time: IPRED is solid, PRED is dotted, and a cross is a censored value."
+        if len(periods) > (room := MAX_PROFILES // len(outputs)):
+            caption += f" These are the {room:,} worst fits of {len(periods):,}. plot(ids=) draws any other."
+            periods = np.sort(
+                periods[np.argsort(-_misfit(fit)[patients.periods.patients[periods]], kind="stable")[:room]]
+            )
+        tiles = [tile(profile, log) for profile in figures.profiles_of(fit, output, periods)]
+        page.text(caption).gallery(tiles)
+
+
+def _misfit(fit: FitNumbers) -> np.ndarray:
+    """Each patient's mean squared CWRES."""
+    patients = fit._patients
+    squares = np.nan_to_num(fit._weighted.marginal["CWRES"]) ** 2
+    return np.bincount(patients.owners, squares, len(fit.ids)) / np.maximum(patients.data.counts, 1)

@@ -1,0 +1,1 @@
+"""How far each measurement lies from a population fit."""
