@@ -8,7 +8,7 @@ from llvmlite import binding, ir
 from numba import types
 from numba.core import cgutils, errors
 from numba.core.imputils import lower_builtin, lower_constant
-from numba.extending import NativeValue, intrinsic, models, overload, overload_method, register_model, unbox
+from numba.extending import NativeValue, intrinsic, models, overload, overload_method, register_jitable, register_model, unbox
 
 from dosekit._native import ffi, lib
 from dosekit._prepared.calls import Calls
@@ -102,21 +102,44 @@ def _solve(
     return types.int64(solver, x, y, dy), emit
 
 
-def _is_ready(array: types.Array) -> bool:
-    """Whether C can use it as it is."""
+def _is_ready(array: types.Type) -> bool:
+    """Whether C can use it as it is, or it is absent."""
+    if not isinstance(array, types.Array):
+        return True
     return array.dtype == types.float64 and array.layout == "C" and array.aligned
 
 
-def _readable(array: np.ndarray) -> np.ndarray:
+def _for_c(array: np.ndarray) -> np.ndarray:
     """Compiled only. The array, or else a copy that C can use."""
     raise NotImplementedError
 
 
-@overload(_readable, strict=False)  # which lets the two signatures' annotations differ
-def _compile_readable(array: types.Array) -> Callable[..., np.ndarray]:
+def _copy_back(used: np.ndarray, array: np.ndarray) -> None:
+    """Compiled only. Gives `array` what C has written to the result of `_for_c`."""
+    raise NotImplementedError
+
+
+@register_jitable
+def _copy(source: np.ndarray, target: np.ndarray) -> np.ndarray:
+    """An assignment to a slice would take seconds to compile."""
+    for index in np.ndindex(source.shape):
+        target[index] = source[index]
+    return target
+
+
+# Without `strict`, the annotations of an overload and of its implementation may differ.
+@overload(_for_c, strict=False)
+def _compile_for_c(array: types.Type) -> Callable[..., np.ndarray]:
     if _is_ready(array):
         return lambda array: array
-    return lambda array: np.ascontiguousarray(array.astype(np.float64))
+    return lambda array: _copy(array, np.empty(array.shape))
+
+
+@overload(_copy_back, strict=False)
+def _compile_copy_back(used: types.Type, array: types.Type) -> Callable[..., object]:
+    if _is_ready(array):
+        return lambda used, array: None
+    return lambda used, array: _copy(used, array)
 
 
 def _check_array(kind: types.Type, name: str, written: bool) -> None:
@@ -140,27 +163,16 @@ def _compile_call(
     _check_array(out, "out", written=True)
     if derivatives:
         _check_array(jacobian, "jacobian", written=True)
-    copies_out = not _is_ready(out)
-    copies_jacobian = derivatives and not _is_ready(jacobian)
 
-    def for_values(solver: Lowering, x: Lowering, out: Lowering, jacobian: Lowering = None) -> int:
-        y = _readable(out)
-        status: int = _solve(solver, _readable(x), y, None)
-        if copies_out:
-            out[:] = y
+    def call(solver: Lowering, x: Lowering, out: Lowering, jacobian: Lowering = None) -> int:
+        y = _for_c(out)
+        dy = _for_c(jacobian)
+        status: int = _solve(solver, _for_c(x), y, dy)
+        _copy_back(y, out)
+        _copy_back(dy, jacobian)
         return status
 
-    def for_derivatives(solver: Lowering, x: Lowering, out: Lowering, jacobian: Lowering = None) -> int:
-        y = _readable(out)
-        dy = _readable(jacobian)
-        status: int = _solve(solver, _readable(x), y, dy)
-        if copies_out:
-            out[:] = y
-        if copies_jacobian:
-            jacobian[:] = dy
-        return status
-
-    return for_derivatives if derivatives else for_values
+    return call
 
 
 @lower_builtin(SolverType, SolverType, types.VarArg(types.Any))

@@ -1,29 +1,13 @@
 """Copies of a frozen job's patients are those that `predict` gives, to the last bit."""
 
 import numpy as np
-import pandas as pd
 
 import pkpd
 from dosekit import _engine as engine
 from pkpd._model.model import specification_of
 from pkpd._records.records import Records
 from pkpd._simulate.predict import design_and_inputs
-
-
-@pkpd.model(omega={"eta": 0.1})
-def saturable(gut, blood, *, KA=1.0, VMAX=10.0, KM=5.0, WT, eta):
-    outflow = VMAX * (WT / 70) * np.exp(eta) * blood / (KM + blood)
-    return pkpd.Equations({"gut": -KA * gut, "blood": KA * gut - outflow}, outputs={"cp": blood / 10})
-
-
-TABLE = pd.DataFrame(
-    {
-        "ID": [1, 1, 1, 2, 2, 3, 3, 3, 3],
-        "TIME": [0, 1, 5, 0, 2, 0, 1, 2, 30],
-        "AMT": [100, 0, 0, 50, 0, 80, 0, 20, 0],
-        "WT": [70, 72, 75, 50, 50, 90, 91, 92, 93],
-    }
-)
+from tests.dosekit.prepared_models import TABLE, saturable
 
 
 def test_copies_in_any_order_with_a_stiff_one_and_one_that_fails():
