@@ -55,9 +55,28 @@ def simulation(workload: Workload, patients: Patients, workers: int = 1) -> Call
     import pkpd
 
     model = pkpd_model(workload)
-    times, amount, state, duration = workload.dosing
-    doses = pkpd.doses(time=times, amt=amount, cmt=state, **({"duration": duration} if duration else {}))
+    doses = _regimen(workload)
     return lambda: pkpd.simulate(model, doses, workload.times, subjects=patients, workers=workers)["output"]
+
+
+def _regimen(workload: Workload):
+    import pkpd
+
+    times, amount, state, duration = workload.dosing
+    return pkpd.doses(time=times, amt=amount, cmt=state, duration=duration)
+
+
+def prepared(workload: Workload):
+    """The prepared call from the varied parameters to the output."""
+    inputs = list(workload.varied)
+    if workload is B1:
+        import bcg
+
+        return bcg.prepare("induction", B1.times, inputs=inputs, output="Tu", workers=1)
+
+    import pkpd
+
+    return pkpd.prepare(pkpd_model(workload), _regimen(workload), workload.times, inputs=inputs, workers=1)
 
 
 def ode_solution(workload: Workload, patients: Patients) -> Callable[[], np.ndarray]:

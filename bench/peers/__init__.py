@@ -6,13 +6,16 @@ running that peer. The search picks among them at run time, so a new workload ne
 
 import warnings
 from collections.abc import Iterable
+from dataclasses import replace
 from functools import cache
 from importlib import import_module
+
+import numpy as np
 
 from bench.peers.search import Setting, fastest_setting, time_setting
 from bench.record_table import W5, records, records_reference
 from bench.reference import reference
-from bench.timing import Side, installed
+from bench.timing import Side, installed, measure
 from bench.workload import Workload
 
 POPULATION_PEERS = ("heyoka", "numbalsoda", "rxode2")
@@ -36,6 +39,18 @@ def time_peers(workload: Workload, count: int, peers: Iterable[str] = POPULATION
         for peer in peers
         if (setting := _setting(peer, workload))
     ]
+
+
+def time_bare_peers(workload: Workload) -> list[Side]:
+    """The compiled peers' times for one patient, less the NumPy with which their adapters start and end."""
+    peers = time_peers(workload, 1, ("heyoka", "numbalsoda"))
+    if not peers:
+        return []
+    form = import_module("bench.peers.formulation").Formulation(workload)
+    patient = workload.patients(1)
+    path = np.ones((len(form.observed), len(workload.times), 1))
+    adapter = measure("", lambda: form.observe(path, form.start(patient)[0]), budget=0.1).seconds
+    return [replace(peer, seconds=peer.seconds - adapter, note=f"{peer.note}, bare") for peer in peers]
 
 
 def time_record_peers(count: int) -> list[Side]:

@@ -31,5 +31,7 @@ def oral_two_compartments(x, dose_times, amount, times):
             last = dose_times[given]
             given += 1
         gap = time - last
-        out[k] = fast * math.exp(-alpha * gap) + slow * math.exp(-beta * gap) + absorbing * math.exp(-ka * gap)
+        out[k] = (
+            fast * math.exp(-alpha * gap) + slow * math.exp(-beta * gap) + absorbing * math.exp(-ka * gap)
+        )
     return out

@@ -27,7 +27,9 @@ def test_one_patient(record, workload):
     fast = prepared(workload)
     checked = rows(workload, CHECKED)
     x = checked[0]
-    ours = measure("dosekit", lambda: fast(x), error=lambda _: worst_error(fast(checked), reference(workload)))
+    ours = measure(
+        "dosekit", lambda: fast(x), error=lambda _: worst_error(fast(checked), reference(workload))
+    )
     peers = time_bare_peers(workload)
     if workload is W1:
         formula = partial(oral_two_compartments, x, W1.dosing.times, float(W1.dosing.amount), W1.times)
@@ -74,7 +76,9 @@ def diffrax_tolerance(jax, workload, solver):
     for rtol, share in itertools.product(10 ** -np.arange(3, 10, 0.5), (1.0, 1e-3)):
         values, gradient = trial(rtol, share)
         gradient_error = (abs(gradient - exact).max(axis=1) / abs(exact).max(axis=1)).max()
-        if (error := worst_error(values, reference(workload))) < MAX_ERROR and gradient_error < GRADIENT_ERROR:
+        if (
+            error := worst_error(values, reference(workload))
+        ) < MAX_ERROR and gradient_error < GRADIENT_ERROR:
             return rtol, rtol * share, error, exact
     return None
 

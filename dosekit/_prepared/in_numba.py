@@ -8,7 +8,16 @@ from llvmlite import binding, ir
 from numba import types
 from numba.core import cgutils, errors
 from numba.core.imputils import lower_builtin, lower_constant
-from numba.extending import NativeValue, intrinsic, models, overload, overload_method, register_jitable, register_model, unbox
+from numba.extending import (
+    NativeValue,
+    intrinsic,
+    models,
+    overload,
+    overload_method,
+    register_jitable,
+    register_model,
+    unbox,
+)
 
 from dosekit._native import ffi, lib
 from dosekit._prepared.calls import Calls

@@ -98,7 +98,9 @@ def test_derivatives_by_amounts_under_every_dosing_rule():
     x = fast.defaults
     assert fast(x).tolist() == pkpd.predict(rules.model, records).to_numpy().T.tolist()
     expected = differences(lambda factors: fast(x * factors), np.ones(x.shape[1]), step=1e-7)
-    np.testing.assert_allclose(fast.with_jacobian(x)[1] * x[records.ID.astype(int) - 1], expected, rtol=1e-5, atol=1e-5)
+    np.testing.assert_allclose(
+        fast.with_jacobian(x)[1] * x[records.ID.astype(int) - 1], expected, rtol=1e-5, atol=1e-5
+    )
 
 
 @pkpd.model(iov={"kappa": 0.1})
