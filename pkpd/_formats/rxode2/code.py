@@ -18,6 +18,8 @@ from pkpd._model.specification import Label
 
 LINEAR_OUTPUT = "rxLinCmt"
 """rxode2's name for the endpoint of `linCmt() ~ ...`."""
+CLASS = "mixest"
+"""And for a patient's class in a mixture."""
 
 _PARTS = {
     DERIVATIVE: "ddt",
@@ -30,7 +32,7 @@ _PARTS = {
 }
 """What each call sets when it is assigned to."""
 
-# Formulas of the engine's clocks. Each function is NA before the first dose, and its twin that ends in 0 is 0.
+# Formulas of the engine's clocks. Each is NA before the first dose, and its twin that ends in 0 is 0.
 _SINCE_DOSES = {
     "tad": "tad",
     "tlast": "t - tad",
@@ -80,6 +82,7 @@ class ModelProgram(Calculator):
         """The equations of linCmt()."""
         self.endpoints: dict[str, dict[str, Worked]] = {}
         """The parts of each."""
+        self.shares: list[Worked] = []
         self.deviations: list[str] = []
         self.entering: dict[str, Expr] = {}
         """What each variable that only an `if` sets is before that."""
@@ -93,7 +96,7 @@ class ModelProgram(Calculator):
         text = name.name
         if text in CONSTANTS:
             return super().unset(name)
-        if text in self.declared or text in self.survey.compartments:
+        if text in self.declared or text in self.survey.compartments or (text == CLASS and self.shares):
             return self.input(text)
         if text == "t" or text.lower() == "time":
             return self.input("t")
@@ -218,6 +221,8 @@ class ModelProgram(Calculator):
             return self._linear(call.line)
         if name == "transit":
             return self._transit(call)
+        if name == "mix":
+            return self._mixture(call)
         if name == "dosenum":
             return self._clocks_of(call)["doses_so_far"]
         if name.removesuffix("0") in _SINCE_DOSES:
@@ -246,6 +251,21 @@ class ModelProgram(Calculator):
         rate = self.step(self.written("(n + 1) / mtt", **values), "ktr")
         formula = _TRANSIT if "bio" in values else _TRANSIT.removeprefix("bio * ")
         return self.step(self.written(formula, ktr=rate, **values, **self._clocks_of(call)), "transit")
+
+    def _mixture(self, call: Call) -> Worked:
+        """mix(a, p, b) is a in a share p of the patients, and b in the rest."""
+        if call.keywords or len(call.arguments) < 3 or len(call.arguments) % 2 == 0:
+            raise self.source.error(call.line, "mix() takes values with shares between: mix(a, p, b).")
+        shares = [self.step(self.work(tree)) for tree in call.arguments[1::2]]
+        shares.append(self.remainder(shares))
+        if self.shares and [x.value for x in self.shares] != [x.value for x in shares]:
+            raise self.source.error(call.line, "Every mix() of a model must have the same shares.")
+        self.shares = shares
+        *values, chosen = map(self.work, call.arguments[::2])
+        for number, value in reversed(list(enumerate(values, 1))):
+            formula = f"ifelse(class == {number}, value, chosen)"
+            chosen = self.written(formula, value=value, chosen=chosen, **{"class": self.input(CLASS)})
+        return chosen
 
     def _linear(self, line: int) -> Worked:
         if self._concentration is None:

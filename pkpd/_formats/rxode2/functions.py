@@ -2,7 +2,9 @@
 
 import functools
 import math
+import re
 from collections import ChainMap
+from collections.abc import Mapping
 
 from dosekit._compiler import Expr
 from pkpd._formats.program import Program, Worked
@@ -81,8 +83,6 @@ _SYNONYMS = {
     "loggamma": "lgamma",
     "invLogit": "expit",
     "logitInv": "expit",
-    "plogis": "expit",
-    "qlogis": "logit",
     "phi": "pnorm",
     "normcdf": "pnorm",
     "norminv": "qnorm",
@@ -97,16 +97,14 @@ _SYNONYMS = {
 # The rest are formulas, by their calls. x is the observed value of a log-likelihood.
 _FORMULAS = {
     "log(x, base)": "log(x) / log(base)",
-    "logit(x, low, high)": "logit((x - low) / (high - low))",
-    "expit(x, low, high)": "low + (high - low) * expit(x)",
-    "probit(x, low, high)": "probit((x - low) / (high - low))",
-    "probitInv(x, low, high)": "low + (high - low) * probitInv(x)",
-    "logit(x, low)": "logit(x, low, 1)",
-    "expit(x, low)": "expit(x, low, 1)",
-    "probit(x, low)": "probit(x, low, 1)",
-    "probitInv(x, low)": "probitInv(x, low, 1)",
-    "pnorm(x, mean, sd)": "pnorm((x - mean) / sd)",
-    "qnorm(x, mean, sd)": "mean + sd * qnorm(x)",
+    "logit(x, low=0, high=1)": "logit((x - low) / (high - low))",
+    "expit(x, low=0, high=1)": "low + (high - low) * expit(x)",
+    "probit(x, low=0, high=1)": "probit((x - low) / (high - low))",
+    "probitInv(x, low=0, high=1)": "low + (high - low) * probitInv(x)",
+    "pnorm(x, mean=0, sd=1)": "pnorm((x - mean) / sd)",
+    "qnorm(x, mean=0, sd=1)": "mean + sd * qnorm(x)",
+    "plogis(x, location=0, scale=1)": "expit((x - location) / scale)",
+    "qlogis(x, location=0, scale=1)": "location + scale * logit(x)",
     "erfinv(x)": "qnorm((x + 1) / 2) / sqrt(2)",
     "cospi(x)": "cos(pi * x)",
     "sinpi(x)": "sin(pi * x)",
@@ -122,8 +120,7 @@ _FORMULAS = {
     "log1pexp(x)": "logspace_add(0, x)",
     "logspace_sub(a, b)": "a + log(-expm1(b - a))",
     "fsign(x, y)": "ifelse(y < 0, -abs(x), abs(x))",
-    "round(x)": "sign(x) * floor(abs(x) + 0.5)",  # as in C, where a half goes away from 0
-    "round(x, digits)": "round(x * 10^digits) / 10^digits",
+    "round(x, digits=0)": "sign(x) * floor(abs(x) * 10^digits + 0.5) / 10^digits",  # a half goes away from 0
     "ReLU(x)": "max(x, 0)",
     "lReLU(x)": "ifelse(x > 0, x, 0.01 * x)",
     "PReLU(x, alpha)": "ifelse(x > 0, x, alpha * x)",
@@ -157,30 +154,9 @@ _FORMULAS = {
 }
 
 
-def _by_name_and_count() -> dict[tuple[str, int], tuple[list[str], str]]:
-    table = {}
-    for call, formula in _FORMULAS.items():
-        name, _, listed = call.removesuffix(")").partition("(")
-        arguments = listed.split(", ")
-        table[name, len(arguments)] = (arguments, formula)
-    return table
-
-
-_DEFINITIONS = _by_name_and_count()
-_KNOWN = {name for name, _ in (*_UFUNCS, *_DEFINITIONS)}
-_RANDOM = (
-    "norm",
-    "normV",
-    "binom",
-    "nbinom",
-    "cauchy",
-    "chisq",
-    "exp",
-    "beta",
-    "gamma",
-    "geom",
-    "pois",
-    "unif",
+_CALLS = {call.partition("(")[0]: call for call in _FORMULAS}
+_RANDOM = re.compile(
+    r"sim(eta|eps)|r[xi]?(normV?|n?binom(Mu)?|cauchy|chisq|exp|beta|gamma|geom|pois|unif|weibull|ord|f|t)"
 )
 
 
@@ -192,30 +168,45 @@ class Calculator(Program):
 
     def call(self, call: Call) -> Tree | Expr | Worked:
         name = _SYNONYMS.get(call.name, call.name)
-        count = len(call.arguments) + len(call.keywords)
-        if (name, count) in _DEFINITIONS:
-            names, formula = _DEFINITIONS[name, count]
-            return self.written(formula, **dict(zip(names, self.in_order(call, names), strict=True)))
-        if (name, count) in _UFUNCS and not call.keywords:
-            return Apply(_UFUNCS[name, count], call.arguments, call.line)
+        if (name, len(call.arguments)) in _UFUNCS and not call.keywords:
+            return Apply(_UFUNCS[name, len(call.arguments)], call.arguments, call.line)
+        if name in _CALLS:
+            head = parsed(_CALLS[name])
+            assert isinstance(head, Call)
+            names = [*(x.name for x in head.arguments if isinstance(x, Name)), *(x for x, _ in head.keywords)]
+            values = self.in_order(call, names, dict(head.keywords))
+            return self.written(_FORMULAS[_CALLS[name]], **dict(zip(names, values, strict=True)))
         if name in _OF_ANY_NUMBER and call.arguments and not call.keywords:
             function = _OF_ANY_NUMBER[name]
             operands = map(self.work, call.arguments)
             return functools.reduce(lambda a, b: self.step(self.formula(function, a, b)), operands)
-        if name in _KNOWN or name in _OF_ANY_NUMBER:
+        if name in _OF_ANY_NUMBER or any(name == known for known, _ in _UFUNCS):
             raise self.source.error(call.line, f"{call.name}() does not take these arguments.")
-        if name in ("simeta", "simeps") or name in {kind + x for kind in ("r", "rx", "ri") for x in _RANDOM}:
+        if _RANDOM.fullmatch(name):
             advice = "Declare a random effect or a residual error in its place."
             raise self.source.unsupported(call.line, f"Drawing random numbers with {name}()", advice)
         return super().call(call)
 
-    def in_order(self, call: Call, names: list[str]) -> list[Tree]:
+    def in_order(
+        self, call: Call, names: list[str], defaults: Mapping[str, Tree] | None = None
+    ) -> list[Tree]:
         """The arguments of a call, matched with `names` as R does: by keyword, and then by position."""
-        by_keyword = dict(call.keywords)
-        if len(call.arguments) + len(by_keyword) != len(names) or not set(by_keyword) <= set(names):
-            raise self.source.error(call.line, f"{call.name}() takes {', '.join(names) or 'no arguments'}.")
-        by_position = iter(call.arguments)
-        return [by_keyword.get(name) or next(by_position) for name in names]
+        given = dict(call.keywords)
+        if unknown := given.keys() - set(names):
+            raise self.source.error(call.line, f"{call.name}() has no argument {min(unknown)}.")
+        given |= zip([name for name in names if name not in given], call.arguments, strict=False)
+        count = len(call.arguments) + len(call.keywords)
+        values = {**(defaults or {}), **given}
+        if count > len(given) or len(values) < len(names):
+            wanted = f"{len(names)} argument" + ("" if len(names) == 1 else "s")
+            raise self.source.error(call.line, f"{call.name}() takes {wanted}, not {count}.")
+        return [values[name] for name in names]
+
+    def remainder(self, probabilities: list[Worked]) -> Worked:
+        rest = self.work(Number(1))
+        for probability in probabilities:
+            rest = self.step(self.formula("subtract", rest, probability))
+        return rest
 
     def written(self, formula: str, /, **values: Tree | Expr | Worked) -> Worked:
         """A formula in rxode2's language, which sees these values and no variable of the model."""

@@ -86,8 +86,8 @@ def linear_model(source: ModelText, names: Iterable[str], line: int) -> LinearMo
     if form is None or not set(form[0].values()) <= set(spelled):
         raise source.error(
             line,
-            "linCmt() cannot tell its structure from the model's names. It needs cl and v, or k and v; and for "
-            "each peripheral compartment both q and vp, or both k12 and k21.",
+            "linCmt() cannot tell its structure from the model's names. It needs cl and v, or k and v; "
+            "and for each peripheral compartment both q and vp, or both k12 and k21.",
         )
     roles, formulas, count = form
     given = {role: spelled[name] for role, name in (roles | {x: x for x in present("ka")}).items()}

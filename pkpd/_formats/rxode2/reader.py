@@ -8,7 +8,7 @@ from dosekit import _compiler as compiler
 from dosekit._runtime import checks
 from dosekit.errors import InputError, check_names
 from pkpd._formats.program import Worked
-from pkpd._formats.rxode2.code import ModelProgram
+from pkpd._formats.rxode2.code import CLASS, ModelProgram
 from pkpd._formats.rxode2.ini import InitialEstimates
 from pkpd._formats.rxode2.persistence import carried, unset_values
 from pkpd._formats.rxode2.residuals import NOISE
@@ -21,7 +21,7 @@ from pkpd._model.declaration import Declaration, clocks_of
 from pkpd._model.effects import Omega, OmegaLike
 from pkpd._model.endpoints import OBSERVED
 from pkpd._model.estimation import Estimation
-from pkpd._model.memory.derivation import BY_RECORDS, PREVIOUS
+from pkpd._model.memory.derivation import ITEMS, PREVIOUS
 from pkpd._model.memory.resolve import resolved
 from pkpd._model.model import Model
 from pkpd._model.specification import MODIFIERS, Label, Specification
@@ -109,6 +109,7 @@ class _Reader:
     def specification(self, parameters: Mapping[str, float], omega: OmegaLike) -> Specification:
         program = self.program
         results = self._dynamics() | self._observations() | carried(program)
+        results |= {(str(number), "share"): share for number, share in enumerate(program.shares, 1)}
         program.check_texts(result.value for result in results.values())
         declared = self._declaration(results, parameters, omega)
         return program.specification(declared, results, {"": self.code.description} | self.ini.labels)
@@ -177,7 +178,7 @@ class _Reader:
         numbers = {name: checks.number(value, f"parameters[{name!r}]") for name, value in given.items()}
         observed = [OBSERVED] if any(part == "log_likelihood" for _, part in results) else []
         earlier = [PREVIOUS + name for name, part in results if part == "carried"]
-        columns = [name for name in (*program.covariates, BY_RECORDS) if name in used]
+        columns = [name for name in (*program.covariates, *ITEMS) if name in used]
         read = dict.fromkeys((*columns, *observed, *earlier))
         covariates = tuple(name for name in read if name not in given and name not in effects)
         positive = {name: (0, math.inf) for name in program.deviations if ini.parameters.get(name, -1) >= 0}
@@ -197,6 +198,7 @@ class _Reader:
             tad_from="arrival" if has_lag and counts_doses else "dose",
             occasions=ini.occasions or Declaration.occasions,
             output_cmt=self._output_cmt(),
+            mixture=CLASS if program.shares else None,
             noise=tuple(name for name in NOISE if name in used),
             estimation=Estimation.of(fixed=ini.fixed, bounds=positive | ini.bounds),
         )

@@ -26,8 +26,8 @@ _SYNONYMS = {
 }
 _ALSO_FUNCTIONS = ("pow", "beta")
 
-# The arguments of each term of a normal, t or Cauchy error. a is the additive SD, and b multiplies a power c of
-# the prediction, of the transformed prediction (T), or of a variable (F).
+# The arguments of each term of a normal, t or Cauchy error. a is the additive SD, and b multiplies a power c
+# of the prediction, of the transformed prediction (T), or of a variable (F).
 _TERMS = {
     "add": ["a"],
     "prop": ["b"],
@@ -86,7 +86,7 @@ _TRANSFORM_PARTS = {
     "yeoJohnson": {"yeo_johnson": "lambda"},
 }
 
-# The log density of x about the prediction h with scale sd, and a standard draw. That of t is Bailey's (1994).
+# The log density of x about the prediction h with scale sd, and a standard draw: for t, Bailey's (1994).
 _SHAPES = {
     "dnorm": ("llikNorm(x, h, sd)", "z"),
     "dt": ("llikT(x, df, h, sd)", "sqrt(df * (pnorm(z)^(-2 / df) - 1)) * cos(2 * pi * pnorm(z2))"),
@@ -195,10 +195,8 @@ class Residual:
         if not trees or len(set(codes)) != len(trees) + 1 or len(trees) < len(call.keywords):
             raise program.source.error(self.line, "Write categories as c(p1, p2) or c(p0 = 0, p1 = 1, 2).")
         chances = [program.step(program.work(tree)) for tree in trees]
-        rest = program.work(Number(1))
-        for chance in chances:
-            rest = program.step(program.formula("subtract", rest, chance))
-        by_code = dict(sorted(zip(codes, [*chances, rest], strict=True), key=lambda pair: pair[0]))
+        chances.append(program.remainder(chances))
+        by_code = dict(sorted(zip(codes, chances, strict=True), key=lambda pair: pair[0]))
         mean = likelihood = program.work(Number(0))
         for code, chance in by_code.items():
             self.values = {"code": program.work(Number(code)), "p": chance, "so_far": mean}
@@ -233,22 +231,18 @@ class Residual:
 
     def _take_terms(self) -> None:
         for name, call in self.calls.items():
-            names = _TERMS[name]
-            count = len(call.arguments) + len(call.keywords)
-            if "low" in names and count < len(names):
-                self.values |= {"low": self._of("0"), "high": self._of("1")}
-                names = names[: max(count, 1)]
-            self._take(call, names)
+            self._take(call, _TERMS[name])
         if "a" not in self.values and "b" not in self.values:
             raise self.program.source.error(self.line, "This error has no size: add add(), prop() or pow().")
         sizes = [self.values[name].value for name in "ab" if name in self.values]
         self.deviations = [self.program.inputs[size] for size in sizes if size in self.program.inputs]
 
     def _take(self, call: Call, names: list[str]) -> None:
-        for name, tree in zip(names, self.program.in_order(call, names), strict=True):
+        defaults = {"low": Number(0), "high": Number(1)} if "low" in names else {}
+        for name, tree in zip(names, self.program.in_order(call, names, defaults), strict=True):
             if name == "a" and tree == Name("NA"):  # lnorm(NA) is the transformation alone
                 continue
-            if name in self.values and name not in ("low", "high"):
+            if name in self.values:
                 raise self.program.source.error(call.line, f"{call.name}() repeats a part of this error.")
             self.values[name] = self.program.step(self.program.work(tree))
 

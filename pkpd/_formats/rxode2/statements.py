@@ -2,17 +2,35 @@
 
 import bisect
 import functools
+import sys
 
 from pkpd._formats.parsing import Operator, Parser
 from pkpd._formats.rxode2.tokens import Scanned, scan
 from pkpd._formats.source import ModelText
-from pkpd._formats.syntax import Apply, Assign, Call, Command, Comment, If, Name, Statement, Tree, While
+from pkpd._formats.syntax import (
+    Apply,
+    Assign,
+    Call,
+    Command,
+    Comment,
+    If,
+    Name,
+    Number,
+    Statement,
+    Tree,
+    While,
+)
 from pkpd._model.listing import COMPARISON_SYMBOLS
 
 TILDE = "~"
 """`left ~ right` is a `Command` that calls this on the two sides. What it means depends on the block."""
 DERIVATIVE = "d/dt"
 
+_MACHINE = {
+    "double.eps": sys.float_info.epsilon,
+    "double.xmin": sys.float_info.min,
+    "double.xmax": sys.float_info.max,
+}
 _POWER = Operator("power", 9, from_right=True)
 
 
@@ -146,9 +164,12 @@ class RParser(Parser):
                 return self.call(DERIVATIVE, line)
         if ahead[1:2] == ["::"]:  # the package of a function
             self.position += 2
-        if ahead[0] in ("THETA", "ETA") and ahead[1::2] == ["[", "]"] and ahead[2].isdecimal():
+        if ahead[0].upper() in ("THETA", "ETA") and ahead[1::2] == ["[", "]"] and ahead[2].isdecimal():
             self.position += len(ahead)
-            return Name(ahead[0] + ahead[2], line)
+            return Name(ahead[0].upper() + ahead[2], line)
+        if ahead[:2] == [".Machine", "$"] and ahead[2:3] and ahead[2] in _MACHINE:
+            self.position += 3
+            return Number(_MACHINE[ahead[2]], line)
         return super().primary()
 
     def call(self, name: str, line: int) -> Tree:

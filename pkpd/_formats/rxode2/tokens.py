@@ -1,4 +1,4 @@
-"""R's tokens. A model usually lies in a script, all of which must be told apart from its texts and comments."""
+"""R's tokens. A model usually lies in a script, whose code must be told from its texts and comments."""
 
 import re
 from typing import NamedTuple

@@ -8,7 +8,7 @@ from pkpd._model.listing import CONDITION_FUNCTIONS, Defined, Formula, Listing, 
 from pkpd._model.writing.names import Identifiers
 
 _SHORT = 2
-"""An unnamed step of this many operations is written out at each use, which reads better than a made-up name."""
+"""An unnamed step of this many operations is written out at each use: that reads better than a name."""
 _DEEPEST = 40
 """An unnamed step that nests this deep gets a statement. Python reads at most 200 nested brackets."""
 
