@@ -8,6 +8,7 @@ import os
 import subprocess
 import sys
 import sysconfig
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 from setuptools import Extension, setup
@@ -24,6 +25,20 @@ PLATFORM = os.environ.get("DOSEKIT_PLATFORM") or ("win_amd64" if sys.platform ==
 
 WINDOWS_PYTHON = Path(os.environ.get("DOSEKIT_WINDOWS_PYTHON") or sys.base_prefix)
 """The folder of any Windows Python, for its headers and its import library."""
+
+
+class BuildOnAllCores(build_ext):
+    """setuptools compiles an extension's files one after another."""
+
+    def build_extensions(self) -> None:
+        compile_files = self.compiler.compile
+
+        def compile_together(sources: list[str], **options: object) -> list[str]:
+            with ThreadPoolExecutor(os.cpu_count()) as pool:
+                return list(pool.map(lambda source: compile_files([source], **options)[0], sources))
+
+        self.compiler.compile = compile_together
+        super().build_extensions()
 
 
 class BuildWithZig(build_ext):
@@ -52,13 +67,13 @@ class BuildWithZig(build_ext):
         subprocess.run(command, check=True)
 
 
-options = {"bdist_wheel": {"py_limited_api": "cp311"}, "build_ext": {"parallel": 2}}
+options = {"bdist_wheel": {"py_limited_api": "cp311"}}
 if PLATFORM:
     options["bdist_wheel"]["plat_name"] = PLATFORM
     options["build"] = {"build_base": f"build/{PLATFORM}"}
 
 setup(
     cffi_modules=["csrc/build.py:engine", "csrc/build.py:fractional"],
-    cmdclass={"build_ext": BuildWithZig} if PLATFORM else {},
+    cmdclass={"build_ext": BuildWithZig if PLATFORM else BuildOnAllCores},
     options=options,
 )

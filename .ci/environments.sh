@@ -2,7 +2,6 @@
 
 NEWEST_PYTHON=3.15 # that Numba has wheels for
 OTHER_PYTHON=3.12  # on Windows and arm64
-DEMO="from dosekit._app.cli import main; main(['demo'])"
 
 # For the tests that run on other platforms and Pythons, where JAX, PyTorch and Dask are left out.
 TEST_LIBRARIES=(hypothesis mpmath pymittagleffler pytest pytest-xdist scikit-learn)

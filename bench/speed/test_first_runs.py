@@ -63,7 +63,7 @@ COMMANDS = [
 def seconds_of(command, folder, cache):
     """CPU time, which other work on the machine changes less than it does the wait."""
     environment = os.environ | {"DOSEKIT_CACHE": cache, "NUMBA_CACHE_DIR": cache}
-    program = [sys.executable, "-c", "from dosekit._app.cli import main; main()", *shlex.split(command)]
+    program = [sys.executable, "-m", "dosekit", *shlex.split(command)]
     before = os.times()
     started = time.perf_counter()
     done = subprocess.run(program, cwd=folder, env=environment, capture_output=True, text=True)

@@ -68,6 +68,20 @@ def check_writable(path: PathLike) -> None:
         raise InputError(f"Cannot write {path}: the folder {folder} does not exist.")
     if not os.access(folder, os.W_OK) or (target.exists() and not os.access(target, os.W_OK)):
         raise InputError(f"Cannot write {path}: permission denied.")
+    if target.exists():
+        with _unless_in_use(path):
+            target.open("rb+").close()
+
+
+@contextmanager
+def _unless_in_use(path: PathLike) -> Iterator[None]:
+    """Windows lets no file be replaced while a program, such as Excel, has it open."""
+    try:
+        yield
+    except PermissionError as error:
+        raise InputError(
+            f"Cannot write {path}: permission denied. If another program has it open, close it there."
+        ) from error
 
 
 @contextmanager
@@ -91,7 +105,8 @@ def atomic(path: PathLike) -> Iterator[Path]:
         yield temporary
         with temporary.open("rb+") as file:
             os.fsync(file.fileno())
-        temporary.replace(target)
+        with _unless_in_use(path):
+            temporary.replace(target)
     finally:
         temporary.unlink(missing_ok=True)
 

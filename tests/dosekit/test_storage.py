@@ -89,6 +89,15 @@ def test_a_killed_write_leaves_the_earlier_file(tmp_path):
     assert path.read_text() == "earlier"
 
 
+@pytest.mark.skipif(sys.platform != "win32", reason="only Windows locks a file that is open")
+def test_a_file_that_is_open_elsewhere_is_named_and_kept(tmp_path):
+    path = tmp_path / "open.csv"
+    path.write_text("old")
+    with path.open(), pytest.raises(InputError, match="open.csv.*close it"):
+        storage.write_text(path, "new")
+    assert [file.read_text() for file in tmp_path.iterdir()] == ["old"]
+
+
 @pytest.mark.skipif(sys.platform == "win32", reason="Windows has other links and permissions")
 def test_a_link_and_permissions_survive_a_write(tmp_path):
     real, link = tmp_path / "real", tmp_path / "link"

@@ -16,7 +16,7 @@ _CHECKSUM_BYTES = hashlib.sha256().digest_size
 
 def cache_folder() -> Path:
     """`$DOSEKIT_CACHE`, or else the user's cache folder."""
-    return Path(os.environ.get("DOSEKIT_CACHE") or platformdirs.user_cache_dir("dosekit"))
+    return Path(os.environ.get("DOSEKIT_CACHE") or platformdirs.user_cache_dir("dosekit", appauthor=False))
 
 
 def path_of(identity: str) -> Path:
