@@ -22,8 +22,13 @@ typedef enum { DK_FIRST_ORDER, DK_CONDITIONAL, DK_LAPLACE } dk_approximation;
 /* How the search for a member's mode ended. */
 typedef enum { DK_MODE_FOUND, DK_MODE_STALLED, DK_MODE_FAILED } dk_mode_status;
 
-/* An expansion is these two numbers, and then the arrays that csrc/population/expansion.h lists. */
-enum { DK_EXPANSION_LOSS, DK_EXPANSION_IMPOSSIBLE, DK_EXPANSION_HEAD };
+/* An expansion is these numbers, and then the arrays that expansion.h lists. */
+enum {
+    DK_EXPANSION_LOSS,
+    DK_EXPANSION_IMPOSSIBLE, /* how many measurements the model rules out */
+    DK_EXPANSION_VALLEY,     /* the effect, from 1, along which it lies in a corner (corners.c); or 0 */
+    DK_EXPANSION_HEAD
+};
 
 typedef struct {
     dk_approximation approximation;
@@ -37,11 +42,10 @@ typedef struct {
     const int64_t *subject; /* [member], among the observations' patients */
 
     /* The engine gives first derivatives. Higher ones are differences of those, between nearby points. */
-    double spacing;    /* of the points, in posterior SDs */
-    int32_t two_sided; /* whether they lie on both sides even where one would do */
-    const double
-        *reach;   /* [effect]: a prior SD that is not near 0, for the effects that the data leave open */
-    double noise; /* how far the solver's error may move D */
+    double spacing;      /* of the points, in posterior SDs */
+    int32_t has_corners; /* whether D may; the points then lie on both sides */
+    const double *reach; /* [effect]: a prior SD that is not near 0 */
+    double noise;        /* how far the solver's error may move D */
 } dk_population;
 
 /* Its arrays start at the member `first`. */
@@ -77,6 +81,7 @@ typedef struct {
 
     const double *effects;
     const double *expansions;
+    const int8_t *stalled; /* [member]: whether its search stopped short of the mode; may be NULL */
     /* To score at other parameters than the expansions have, with no run of the engine. Or else NULL. */
     const double *parameter_change;
     const double *expansion_slopes; /* [direction][member][dk_population_size] */

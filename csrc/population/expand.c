@@ -19,8 +19,11 @@
 #define LEAST_COSINE 1e-3
 /* A saddle is left by a step of this many prior SDs. Symmetry can put one exactly at 0. */
 #define NUDGE 0.1
+#define USUAL_SD 0.1          /* of a posterior, in prior SDs */
+#define VALLEY_TOLERANCE 0.05 /* in spacings */
+#define NEAR_SPACINGS 2.0     /* a step that is cut to so few ends in an expansion */
 #define MOST_TRIALS 200
-#define MOST_EXPANSIONS 12
+#define MOST_EXPANSIONS 20
 #define POLL_SECONDS 0.02
 
 typedef struct {
@@ -28,7 +31,7 @@ typedef struct {
     bool whole;     /* whether the next trial is an expansion */
     bool has_point; /* whether a trial has been accepted */
     bool from_zero; /* whether it has started there */
-    bool is_last;   /* whether the next trial is the point itself, where the search has stalled */
+    bool is_last;   /* whether it is accepted at any value, since the steps have stalled */
     int trials;
     int expansions;
 
@@ -81,13 +84,35 @@ static expansion expansion_of(const crowd *c, const search *s) {
     return expansion_at(c->p, c->work->expansions + s->member * dk_population_size(c->p));
 }
 
-/* Each effect's spacing is a fraction of its posterior SD, were the others known. */
+/* Each effect's spacing is a fraction of its posterior SD, were the others known. That differs between the
+ * sides of a corner, whose rounding must not. */
 static void set_spacings(const crowd *c, const search *s) {
-    int n = c->p->effects;
+    const dk_population *p = c->p;
+    int n = p->effects;
     for (int k = 0; k < n; k++) {
-        double precision = s->information[k * n + k] + 1 / (c->p->reach[k] * c->p->reach[k]);
-        c->work->spacings[s->member * n + k] = c->p->spacing / sqrt(precision);
+        double sd = 1 / sqrt(s->information[k * n + k] + 1 / (p->reach[k] * p->reach[k]));
+        c->work->spacings[s->member * n + k] = p->spacing * (p->has_corners ? USUAL_SD * p->reach[k] : sd);
     }
+}
+
+/* The most that a fraction of the step moves any effect, in its spacings. */
+static double spacings_moved(const crowd *c, const search *s, double fraction) {
+    int n = c->p->effects;
+    set_spacings(c, s);
+    double most = 0;
+    for (int k = 0; k < n; k++)
+        most =
+            fmax(most, fabs(dot(n, c->work->factor + k * n, s->step)) / c->work->spacings[s->member * n + k]);
+    return fraction * most;
+}
+
+/* Whether the step is short beside the width of any valley in which the point's expansion lies. */
+static bool keeps_to_valley(const crowd *c, const search *s) {
+    int n = c->p->effects;
+    int k = (int)expansion_of(c, s).head[DK_EXPANSION_VALLEY] - 1;
+    if (k < 0) return true;
+    return fabs(dot(n, c->work->factor + k * n, s->step)) <
+           VALLEY_TOLERANCE * c->work->spacings[s->member * n + k];
 }
 
 static void measure_excess(const dk_population *p, expansion e, search *s) {
@@ -189,13 +214,16 @@ static void stall(const crowd *c, search *s) {
 static void cut_step(const crowd *c, search *s, double value, double slope) {
     double fall = -s->slope * s->fraction;
     double rise = value - s->value;
-    /* The two tangents meet at a corner, if that is what lies between; else a parabola does better. */
-    double cut = 0.5 * fall / (rise + fall);
-    if (c->p->two_sided && slope > 0) cut = (slope * s->fraction - rise) / (slope * s->fraction + fall);
-    s->fraction *= fmin(MOST_CUT, fmax(LEAST_CUT, cut));
+    double cut = fmin(MOST_CUT, fmax(LEAST_CUT, 0.5 * fall / (rise + fall)));
+    /* The two tangents meet at a corner. If they do not meet between the ends, it is a cliff. */
+    double corner = (slope * s->fraction - rise) / (slope * s->fraction + fall);
+    bool has_corner = c->p->has_corners && slope > 0 && corner > 0;
+    s->fraction *= has_corner ? fmin(MOST_CUT, corner) : cut;
     s->whole = false;
     aim(c, s);
-    if (s->fraction * s->length < c->p->spacing) stall(c, s);
+    if (spacings_moved(c, s, s->fraction) > NEAR_SPACINGS) return;
+    if (!has_corner) copy(c->p->effects, s->point, s->trial);
+    s->whole = s->is_last = true;
 }
 
 static void accept(const crowd *c, search *s, expansion e, double value) {
@@ -223,16 +251,19 @@ static bool go_on(const crowd *c, search *s) {
     double tolerance = c->work->tolerance;
     bool is_convex = plan_step(c, s);
     if (s->whole) {
-        if (is_convex && s->length <= tolerance) return false;
+        bool is_short = s->length <= tolerance && keeps_to_valley(c, s);
+        if (is_convex && is_short) return false;
         if (++s->expansions == MOST_EXPANSIONS || s->trials >= MOST_TRIALS) return end(c, s, DK_MODE_STALLED);
-        if (s->length <= tolerance) {
+        if (is_short) {
             for (int k = 0; k < n; k++) s->trial[k] = s->point[k] + NUDGE / (1 + k);
             s->has_point = s->whole = s->is_last = false;
             return true;
         }
     }
+    /* Only an expansion sees the valley that it lies in. */
+    bool is_in_valley = s->whole && expansion_of(c, s).head[DK_EXPANSION_VALLEY] > 0;
     s->is_last = false;
-    s->whole = s->length <= HANDOVER * tolerance;
+    s->whole = is_in_valley || s->length <= HANDOVER * tolerance;
     aim(c, s);
     if (s->trials >= MOST_TRIALS) stall(c, s);
     return true;

@@ -45,6 +45,14 @@ static void move_expansion(scorer *s, const double *slopes, int64_t stride) {
     add_multiple(n, 1, s->move, s->effects);
 }
 
+/* The z for which L z is `effects`. */
+static void in_standard_units(int n, const double *factor, const double *effects, double *z) {
+    for (int k = 0; k < n; k++) {
+        double pivot = factor[k * n + k];
+        z[k] = pivot == 0 ? 0 : (effects[k] - dot(k, factor + k * n, z)) / pivot;
+    }
+}
+
 /* Finds z, and the `move` to it. */
 static bool find_mode(scorer *s, const double *parameter_change) {
     int n = s->p->effects;
@@ -73,14 +81,15 @@ static double invert_hessian(scorer *s) {
     return half_log_determinant;
 }
 
-/* The share's derivatives in each direction, with the mode following. */
-static void conditional_slopes(scorer *s) {
+/* The share's derivatives in each direction, with the mode following unless it `is_pinned`. */
+static void conditional_slopes(scorer *s, bool is_pinned) {
     int n = s->p->effects;
     int m = s->p->directions;
     expansion e = s->e;
     for (int x = 0; x < m; x++) s->by_direction[x] = 0.5 * dot(n * n, s->covariance, e.slopes + x * n * n);
     to_standard(n, s->work->factor, s->by_direction, s->adjoint);
     solve(n, s->true_root, s->adjoint);
+    if (is_pinned) clear(n, s->adjoint);
     multiply(n, n, s->work->factor, n, s->adjoint, s->scratch);
     for (int x = 0; x < m; x++) s->by_direction[x] += e.gradient[x] - dot(n, e.curvature + x * n, s->scratch);
 }
@@ -149,7 +158,12 @@ static double score(scorer *s, int64_t member) {
         if (is_first_order) copy(n * n, s->e.hessian, s->e.curvature);
     }
     if (!find_mode(s, NULL)) return INFINITY;
-    if (!is_first_order) move_expansion(s, NULL, 0);
+    /* Where a search has stalled, as at the edge of the model's domain, the expansion cannot be followed. */
+    bool is_pinned = work->stalled && work->stalled[member];
+    if (is_pinned)
+        in_standard_units(n, work->factor, s->effects, s->z);
+    else if (!is_first_order)
+        move_expansion(s, NULL, 0);
     double half_log_determinant = invert_hessian(s);
     if (half_log_determinant == INFINITY) return INFINITY;
 
@@ -157,7 +171,7 @@ static double score(scorer *s, int64_t member) {
     if (is_first_order)
         posterior = first_order_slopes(s);
     else
-        conditional_slopes(s);
+        conditional_slopes(s, is_pinned);
     posterior += 0.5 * dot(n, s->z, s->z);
     chain_to_coordinates(s, member, work->gradients + member * work->coordinates);
 

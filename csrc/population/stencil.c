@@ -3,9 +3,9 @@
  * interaction, the point where all effects are 0, which gives the residual SDs. */
 #include "population/stencil.h"
 
-#include "likelihood/term.h"
+#include "population/sums.h"
 
-static bool is_two_sided(const dk_population *p) { return p->two_sided || p->approximation == DK_LAPLACE; }
+static bool is_two_sided(const dk_population *p) { return p->has_corners || p->approximation == DK_LAPLACE; }
 
 /* Whether there is a point for the SDs alone. Under the first-order method, the centre is that point. */
 static bool has_origin(const dk_population *p) {
@@ -46,18 +46,18 @@ void dk_stencil_place(const dk_population *p, bool whole, const double *centre, 
     }
 }
 
+/* A term's size, in numbers. */
+enum { TERM_SIZE = (sizeof(dk_term) + sizeof(double) - 1) / sizeof(double) };
+
 int64_t dk_stencil_scratch(const dk_population *p) {
-    return (3 * (int64_t)dk_stencil_points(p, true) + 2) * p->directions;
+    int64_t points = dk_stencil_points(p, true);
+    return points * (TERM_SIZE + 3 * p->directions) + 2 * p->directions + dk_population_size(p);
 }
 
-static void add_information(int m, const dk_normal_term *term, const double *shift, const double *spread,
-                            double *information) {
-    for (int x = 0; x < m; x++) {
-        double with_shift = term->mean_curvature * shift[x] + term->cross_curvature * spread[x];
-        double with_spread = term->cross_curvature * shift[x] + term->spread_curvature * spread[x];
-        for (int y = 0; y <= x; y++)
-            information[x * m + y] += with_shift * shift[y] + with_spread * spread[y];
-    }
+/* To the lower triangle, from the centre. */
+static void add_information(int m, const sums *s, double *restrict information) {
+    for (int x = 0; x < m; x++)
+        for (int y = 0; y <= x; y++) information[x * m + y] += information_entry(s, m, 0, x, y);
 }
 
 /* The derivative of entry x along effect k, from `values` [point][direction]. */
@@ -132,16 +132,6 @@ static void complete(const dk_population *p, const double *gradients, const doub
     if (p->approximation == DK_FIRST_ORDER) copy(n * n, e.hessian, e.curvature);
 }
 
-/* Room for one measurement's derivatives at each point, and for their sums. */
-typedef struct {
-    double *shift;     /* [point][direction] */
-    double *spread;    /* [point][direction] */
-    double *gradients; /* [point][direction] */
-    double *held_spread;
-    double *per_spacing; /* [effect]: the reciprocal of the length of its difference */
-    dk_losses losses;
-} sums;
-
 /* The SD where the effects are 0, with its spread. It is 0 for a measurement that has none. */
 static double held_sd_of(const dk_population *p, int64_t row, const dk_sampled *sampled, const double *at,
                          sums *s) {
@@ -159,26 +149,25 @@ static bool add_measurement(const dk_population *p, bool whole, int64_t row, con
     int m = p->directions;
     int count = points_about_centre(p, whole);
     double held_sd = p->interaction ? 0 : held_sd_of(p, row, sampled, at + has_origin(p) * count * gap, s);
+    bool is_cut = false;
     for (int j = 0; j < count; j++, at += gap) {
-        double *shift = s->shift + j * m;
-        double *spread = s->spread + j * m;
-        double *gradient = s->gradients + j * m;
-        dk_term term;
-        dk_term_of(p->observations, row, sampled, at, held_sd, false, &term);
-        if (term.verdict == DK_UNDEFINED) return false;
-        if (term.verdict != DK_COUNTED && j == 0) {
-            e.head[DK_EXPANSION_IMPOSSIBLE] += term.verdict != DK_CERTAIN;
+        dk_term *term = &s->terms[j];
+        dk_term_of(p->observations, row, sampled, at, held_sd, false, term);
+        if (term->verdict == DK_UNDEFINED && j == 0) return false;
+        if (term->verdict != DK_COUNTED && j == 0) {
+            e.head[DK_EXPANSION_IMPOSSIBLE] += term->verdict != DK_CERTAIN;
             return true;
         }
-        if (term.verdict != DK_COUNTED) return false;
-        dk_slopes(&term, sampled, at, shift, spread);
-        if (held_sd > 0) copy(m - n, s->held_spread + n, spread + n);
-        for (int x = 0; x < m; x++)
-            gradient[x] += (1 - term.normal.square) * spread[x] - term.normal.residual * shift[x];
-        if (j > 0) continue;
-        dk_add_loss(&s->losses, &term);
-        add_information(m, &term.normal, shift, spread, e.information);
+        if ((is_cut = term->verdict != DK_COUNTED)) break;
+        dk_slopes(term, sampled, at, s->shift + j * m, s->spread + j * m);
+        if (held_sd > 0) copy(m - n, s->held_spread + n, s->spread + j * m + n);
     }
+    dk_add_loss(&s->losses, &s->terms[0]);
+    if ((is_cut || (whole && p->has_corners)) && dk_add_if_broken(p, s, is_cut, e)) return true;
+
+    for (int j = 0; j < count; j++)
+        for (int x = 0; x < m; x++) s->gradients[j * m + x] += loss_slope(s, m, j, x);
+    add_information(m, s, e.information);
     if (whole && p->approximation != DK_LAPLACE) add_slopes(p, s->shift, s->spread, s->per_spacing, e.slopes);
     return true;
 }
@@ -189,7 +178,8 @@ bool dk_stencil_read(const dk_population *p, bool whole, sampled_points points, 
     int m = p->directions;
     int count = points_about_centre(p, whole);
     int64_t size = whole ? dk_population_size(p) : dk_population_memory(p);
-    sums s = {.losses = {0, 1}};
+    sums s = {.spacings = spacings, .losses = {0, 1}};
+    s.terms = (dk_term *)take(&scratch, count * TERM_SIZE);
     s.shift = take(&scratch, count * m);
     s.spread = take(&scratch, count * m);
     s.gradients = take(&scratch, count * m);
@@ -198,6 +188,8 @@ bool dk_stencil_read(const dk_population *p, bool whole, sampled_points points, 
     for (int k = 0; whole && k < n; k++) s.per_spacing[k] = (is_two_sided(p) ? 0.5 : 1) / spacings[k];
     clear(count * m, s.gradients);
     clear(size, e.head);
+    s.broken = expansion_at(p, scratch);
+    if (whole) clear(size, s.broken.head);
 
     const int64_t *start = p->observations->start + points.subject;
     int64_t rows = start[1] - start[0];
@@ -209,7 +201,10 @@ bool dk_stencil_read(const dk_population *p, bool whole, sampled_points points, 
     copy(m, s.gradients, e.gradient);
     for (int x = 0; x < m; x++)
         for (int y = 0; y < x; y++) e.information[y * m + x] = e.information[x * m + y];
-    if (whole) complete(p, s.gradients, spacings, s.per_spacing, e);
+    if (whole) {
+        complete(p, s.gradients, spacings, s.per_spacing, e);
+        add_multiple(size, 1, s.broken.head, e.head);
+    }
     double sum = 0;
     for (int64_t i = 0; i < size; i++) sum += e.head[i];
     return isfinite(sum);

@@ -62,10 +62,11 @@ def solve(
     starts: int | None,
     limit: int | None,
     warm: np.ndarray | None = None,
+    thorough: bool = True,
 ) -> Modes:
     """Fit `patients`, in chunks that fit the processor's cache and are shared among threads.
 
-    `starts` and `warm` (patient, dimension) are as in `lowest`.
+    `starts`, `warm` (patient, dimension) and `thorough` are as in `lowest`.
     """
     modes = _priors(problem, patients)
     if not problem.size:
@@ -76,12 +77,8 @@ def solve(
 
     def fit(part: Problem, chunk: np.ndarray) -> None:
         room = CHUNK * len(chunk) // int(load[chunk].sum())
-        _record(
-            modes,
-            part,
-            chunk,
-            lowest(part, patients[chunk], starts, limit, room, None if warm is None else warm[chunk]),
-        )
+        own = None if warm is None else warm[chunk]
+        _record(modes, part, chunk, lowest(part, patients[chunk], starts, limit, room, own, thorough))
         failed = modes.status[chunk] == Convergence.FAILED.value
         if problem.options.on_error == "raise" and np.count_nonzero(failed):
             part.explain_failure(patients[chunk[failed.argmax()]])

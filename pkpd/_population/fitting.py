@@ -1,6 +1,5 @@
 """A fit by FO, FOCE, FOCE-I or Laplace's method, from its start to its verdicts."""
 
-from dataclasses import replace
 
 import numpy as np
 
@@ -133,7 +132,7 @@ def _explain_failure(objective: Objective, start: Evaluation) -> None:
             member = int(failed.argmax())
             problem = problem_of(objective, members, start.position, 1 + member % population.classes)
             try:
-                replace(problem, options=members.options).explain_failure(int(members.subjects[member]))
+                problem.explain_failure(int(members.subjects[member]))
             except SolverError as error:
                 raise SolverError(f"The fit cannot start from the model's values. {error}") from None
     raise InputError(

@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from dosekit._runtime.lazy import cached_property
 from dosekit.errors import InputError
 from pkpd._design.design import Design, Inputs, Reading
 from pkpd._design.individual import check_independent, known_effects
@@ -41,10 +42,16 @@ class Stratum:
 
     def factor_at(self, position: Position) -> tuple[np.ndarray, np.ndarray]:
         """The Cholesky factor of the effects' covariance, and its derivatives (row, column, coordinate)."""
+        if self._is_as_given and len(self.places) == len(position.factor):
+            return position.factor, position.factor_slopes
         rows = self.places[:, None]
         together = self.occasions[:, None] == self.occasions
         factor = position.factor[rows, self.places] * together
         return factor, position.factor_slopes[rows, self.places] * together[:, :, None]
+
+    @cached_property
+    def _is_as_given(self) -> bool:
+        return bool((self.occasions < 0).all())
 
     def likeliest(self, classes: np.ndarray) -> np.ndarray:
         """Each subject's most probable member, from the probabilities (subject of the records, class)."""

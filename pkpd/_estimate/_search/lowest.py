@@ -75,11 +75,13 @@ def lowest(
     limit: int | None,
     room: int,
     warm: np.ndarray | None = None,
+    thorough: bool = True,
 ) -> Searches:
     """The best search for each patient. No more than about `room` runs are in memory at a time.
 
     `starts` is 1 for the first descent alone. A larger number adds descents to the stages above.
     `warm` has points from which the first descents start, in place of the prior's mean.
+    Unless it is `thorough`, a misfit alone does not call for the last two stages, which cost the most.
     """
     hunt = _Hunt(problem, patients, limit, room, warm)
     if starts == 1:
@@ -88,9 +90,9 @@ def lowest(
     doubtful |= hunt.screen()
     if doubtful.any():
         hunt.survey(np.flatnonzero(doubtful))
-        rugged = hunt.poor(POOR_FIT) | problem.has_corners
-        rugged |= hunt.strayed & hunt.poor(UNUSUAL_FIT)
-        rugged |= hunt.rivalled
+        rugged = hunt.rivalled | problem.has_corners
+        if thorough:
+            rugged |= hunt.poor(POOR_FIT) | (hunt.strayed & hunt.poor(UNUSUAL_FIT))
         hunt.restart(np.flatnonzero(rugged), 1, NEAR_STARTS)
         hunt.restart(np.flatnonzero(rugged & hunt.poor(UNUSUAL_FIT)), 1 + NEAR_STARTS, FAR_STARTS)
         hunt.look_around(np.flatnonzero(rugged))

@@ -18,7 +18,8 @@ from pkpd._population.population import Stratum
 from pkpd._population.space.formulas import Formulas
 from pkpd._population.space.space import Position
 
-_DOUBLES = ffi.typeof("double[]")
+_POINTERS = {"d": ffi.typeof("double[]"), "b": ffi.typeof("int8_t[]")}
+"""By NumPy's code for a type."""
 
 
 class Spacing(NamedTuple):
@@ -144,6 +145,11 @@ class Members:
     def is_stepped(self) -> bool:
         return bool(self.frozen.native.router.first.model.method >= lib.DK_EXPLICIT)
 
+    @cached_property
+    def has_corners(self) -> bool:
+        """Whether the likelihood may turn sharply, or jump, as the effects change."""
+        return self.stratum.design.spec.has_corners(self.stratum.effects)
+
     @property
     def noise(self) -> float:
         return ROUNDING_NOISE + (STEPPED_NOISE * self.options.rtol if self.is_stepped else 0.0)
@@ -181,7 +187,9 @@ class Members:
             "variances": np.zeros((count, n)),
             "information": np.zeros((count, m, m)),
         }
-        self._score(position, factor, factor_slopes, centre_slopes, effects, expansions, found)
+        self._score(
+            position, factor, factor_slopes, centre_slopes, effects, expansions, found | {"stalled": status}
+        )
         found["values"][status == lib.DK_MODE_FAILED] = np.inf
         memory = expansions[:, : lib.dk_population_memory(self._native[0])].copy()
         return MemberScores(
@@ -209,9 +217,12 @@ class Members:
         values = np.empty((len(positions), count))
         gradients = np.full((len(positions), count, len(here.coordinates)), np.nan)
         for k, position in enumerate(positions):
-            centres, centre_slopes = self._centres(span, position)
+            change = position.values - here.values
+            centres, centre_slopes = scores.centres, scores.centre_slopes
+            if np.count_nonzero(change) > np.count_nonzero(change[self.parameters]):
+                centres, centre_slopes = self._centres(span, position)
             arrays = {
-                "parameter_change": (position.values - here.values)[self.parameters],
+                "parameter_change": change[self.parameters],
                 "expansion_slopes": slopes,
                 "values": values[k],
                 "gradients": gradients[k],
@@ -220,6 +231,15 @@ class Members:
             self._score(
                 position, *self.stratum.factor_at(position), centre_slopes, effects, expansions, arrays
             )
+        # Differences mean nothing at a corner, or away from a mode. There the square of the gradient stands in.
+        irregular = (scores.status != lib.DK_MODE_FOUND) | (scores.memory[:, lib.DK_EXPANSION_VALLEY] > 0)
+        irregular |= ~np.isfinite(values + gradients.sum(axis=2)).all(axis=0) & self.has_corners
+        if irregular.any():
+            own = scores.gradients[irregular]
+            changes = np.array([position.coordinates - here.coordinates for position in positions])
+            along = (changes[:, None] * own).sum(axis=2)
+            values[:, irregular] = scores.values[irregular] + along
+            gradients[:, irregular] = own * (1 + along[:, :, None])
         return values.T, gradients.transpose(1, 0, 2)
 
     def _expansion_slopes(
@@ -262,7 +282,7 @@ class Members:
         rows = [spec.omega.names.index(name) for name in effects]
         alive = [
             ffi.from_buffer("int64_t[]", np.ascontiguousarray(self.subjects, np.int64)),
-            ffi.from_buffer(_DOUBLES, np.sqrt(spec.omega.matrix.diagonal()[rows])),
+            ffi.from_buffer("double[]", np.sqrt(spec.omega.matrix.diagonal()[rows])),
         ]
         fields = {
             "approximation": self.approximation,
@@ -274,7 +294,7 @@ class Members:
             "observations": self.data.native,
             "subject": alive[0],
             "spacing": self.spacing.laplace if self.approximation == lib.DK_LAPLACE else self.spacing.first,
-            "two_sided": spec.has_corners(effects),
+            "has_corners": self.has_corners,
             "reach": alive[1],
             "noise": self.noise,
         }
@@ -292,7 +312,10 @@ class Members:
         captured = self.stratum.design.spec.tape.captured
         count = span.stop - span.start
         centres, slopes = self.mu.at(position.values, captured, columns, count, len(self.stratum.effects))
-        return centres, slopes @ position.value_slopes
+        size = len(position.coordinates)
+        with np.errstate(invalid="ignore"):  # a factor of 0 has an infinite slope
+            chained = slopes.reshape(centres.size, len(position.values)) @ position.value_slopes
+        return centres, chained.reshape(*centres.shape, size)
 
     def _expand(
         self,
@@ -314,9 +337,9 @@ class Members:
             effects=effects,
             spacings=spacings,
             expansions=expansions,
+            status=status,
             **hints,
         )
-        fields["status"] = ffi.from_buffer("int8_t[]", status)
         fields.update(first=span.start, count=count, tolerance=tolerance, poll=parallel.POLL)
         raise_if_given_up(lib.dk_population_expand(self._native[0], ffi.new("dk_expanding *", fields)))
         return expansions, status
@@ -347,4 +370,4 @@ class Members:
 
 def _pointers(**arrays: np.ndarray) -> dict[str, CData]:
     """Each keeps its array alive. An array that is not contiguous is refused."""
-    return {name: ffi.from_buffer(_DOUBLES, array) for name, array in arrays.items()}
+    return {name: ffi.from_buffer(_POINTERS[array.dtype.char], array) for name, array in arrays.items()}

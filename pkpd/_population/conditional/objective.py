@@ -97,6 +97,7 @@ class Objective:
         """How many subjects count."""
         self.noise = math.sqrt(self.size) * max(each.noise for each in self.members)
         """How far the engine's errors may move the value."""
+        self.has_corners = any(each.has_corners for each in self.members)
         self._spans = [self._spans_of(each) for each in self.members]
 
     def at(
@@ -107,6 +108,8 @@ class Objective:
     ) -> Evaluation:
         """The modes are sought from those that another evaluation predicts, from z by stratum, or from 0."""
         position = self.space.at(coordinates)
+        if self.has_corners:  # what is left of the way to a mode may cross one
+            tolerance = min(tolerance, TIGHT)
         scores = []
         for k in range(len(self.members)):
 
@@ -297,6 +300,8 @@ class Objective:
             reach = np.fmin(information**-0.5, np.maximum(abs(values), 1)) * members.spacing.outer
         down = np.minimum(reach, (values - lower[members.parameters]) / 2)
         up = np.minimum(reach, (upper[members.parameters] - values) / 2)
+        if not members.is_stepped:  # the reach is so short that one side will do
+            down[up == reach] = 0
         return np.column_stack([down, up])
 
 

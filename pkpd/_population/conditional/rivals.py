@@ -18,6 +18,8 @@ from pkpd._population.space.space import Position
 
 APART = 0.05
 """Two modes are one unless an effect differs by this many posterior SDs."""
+ROUGH_RTOL = 1e-3
+"""For the search, which gives only leads. It leaves the reference fits' modes within 0.01 posterior SDs."""
 UNLIKELY = 1e-4
 """No rival is sought in a class that has less of a subject's posterior probability."""
 
@@ -30,7 +32,7 @@ def afresh(objective: Objective, evaluation: Evaluation) -> Evaluation:
     fresh = evaluation if evaluation.is_from_zero else objective.at(position.coordinates)
     starts = []
     for members, scores in zip(objective.members, fresh.scores, strict=True):
-        modes = _highest_modes(objective, members, fresh)
+        modes = _highest_modes(objective, members, fresh, scores)
         apart = _are_apart(modes, scores)
         starts.append(scores.standard.copy())
         if apart.any():
@@ -57,13 +59,20 @@ def problem_of(objective: Objective, members: Members, position: Position, class
     centre = None
     if population.known:
         centre = np.vstack([np.zeros((len(factor), len(population.records.ids))), *population.known.values()])
-    options = replace(members.options, on_error="nan")
     return Problem(
-        stratum.design, members.data, population.records.ids, values, Omega(names, matrix), centre, options
+        stratum.design,
+        members.data,
+        population.records.ids,
+        values,
+        Omega(names, matrix),
+        centre,
+        members.options,
     )
 
 
-def _highest_modes(objective: Objective, members: Members, evaluation: Evaluation) -> np.ndarray:
+def _highest_modes(
+    objective: Objective, members: Members, evaluation: Evaluation, scores: MemberScores
+) -> np.ndarray:
     """(member, effect). NaN where none is found or sought.
 
     That search lets the residual SDs follow the effects. Without interaction, its modes are only leads.
@@ -74,7 +83,13 @@ def _highest_modes(objective: Objective, members: Members, evaluation: Evaluatio
     for k, probabilities in enumerate(evaluation.subjects.classes[subjects].T):
         sought = ~(probabilities < UNLIKELY)
         problem = problem_of(objective, members, evaluation.position, 1 + k)
-        modes[sought, k] = solve(problem, subjects[sought], None, None).effects()[:, :size]
+        options = replace(members.options, on_error="nan", rtol=max(members.options.rtol, ROUGH_RTOL))
+        warm = None
+        if problem.size == size and np.isfinite(scores.values).all():
+            signs = np.sign(members.stratum.factor_at(evaluation.position)[0].diagonal())
+            warm = (signs * scores.standard[k :: len(modes[0])])[sought]
+        found = solve(replace(problem, options=options), subjects[sought], None, None, warm, thorough=False)
+        modes[sought, k] = found.effects()[:, :size]
     return modes.reshape(len(members), size)
 
 

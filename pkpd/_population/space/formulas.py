@@ -7,6 +7,7 @@ import numpy as np
 
 from dosekit import _compiler as compiler
 from dosekit._compiler import Expr
+from dosekit._compiler.tape import CONDITIONS
 from pkpd._model.specification import Label, Specification
 
 
@@ -75,7 +76,8 @@ class Formulas:
                 known[index] = columns[position] if position in columns else values[position]
         with np.errstate(all="ignore"):
             for index, op, operands in self._steps:
-                known[index] = compiler.NUMERIC[op](*map(known.__getitem__, operands)) * 1.0
+                value = compiler.NUMERIC[op](*map(known.__getitem__, operands))
+                known[index] = 1.0 * value if op in CONDITIONS else value
         results = np.zeros((count, max(size, self.size)))
         slopes = np.zeros((*results.shape, len(values)))
         for k, index in enumerate(self._roots):
