@@ -43,6 +43,8 @@ def conclude(population: StudyPopulation, minimum: Minimum) -> Estimates:
 
     covariance = None
     kind = population.question.covariance
+    if kind == "sandwich" and np.count_nonzero(population.data.counts) <= np.count_nonzero(standing.kept):
+        kind = "R"  # so few subjects' gradients cannot vary in every direction, and one subject's is 0
     if hessian is not None and kind is not None:
         # A prior counts as data. Without that, the sandwich would shrink to 0 as the prior grows strong.
         outer_product = minimum.gradients.T @ minimum.gradients + penalty.information
@@ -56,7 +58,7 @@ def conclude(population: StudyPopulation, minimum: Minimum) -> Estimates:
             covariance[unknown, :] = covariance[:, unknown] = np.nan
     lower, upper = space.limits()
     return Estimates(
-        question=replace(population.question, method=minimum.method),
+        question=replace(population.question, method=minimum.method, covariance=kind),
         spec=space.spec_at(position),
         objective=2 * minimum.value,
         penalty=2 * penalty.value,

@@ -1,6 +1,5 @@
 """A fit by FO, FOCE, FOCE-I or Laplace's method, from its start to its verdicts."""
 
-
 import numpy as np
 
 from dosekit._native import lib
@@ -17,6 +16,8 @@ from pkpd._population.sampling.fitting import resampled, sampled
 from pkpd._population.search import LOOSE, SINGULAR_WIDTH
 
 IDS_SHOWN = 5
+OFF_ZERO = 1e-3
+"""Of an effect's SD."""
 
 
 def fitted(question: Question) -> Estimates:
@@ -67,7 +68,11 @@ def method_of(population: StudyPopulation) -> str:
 
 
 def _first_evaluation(objective: Objective, coordinates: np.ndarray) -> Evaluation:
-    first = objective.at(coordinates, None, LOOSE if objective.population.question.max_iterations else TIGHT)
+    is_fitted = objective.population.question.max_iterations > 0
+    if is_fitted:  # an SD of exactly 0, as a correlation of 1 leaves, has no slope
+        space = objective.space
+        coordinates = np.where(space.even & (coordinates == 0), OFF_ZERO * space.pivots, coordinates)
+    first = objective.at(coordinates, None, LOOSE if is_fitted else TIGHT)
     return first if first.value < np.inf else afresh(objective, first)
 
 

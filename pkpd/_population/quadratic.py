@@ -17,8 +17,10 @@ Over longer ones the Hessian itself changes."""
 MOST_SECANTS = 40
 LEAST_CURVATURE = 0.2
 """Powell's damping: one secant may lower the curvature along it to this share, and no further."""
-FLAT = 1e-13
+FLAT = 1e-12
 """The least curvature in any direction, against the largest. Below it is rounding."""
+LEAST_PULL = 1e-2
+"""A lesser slope along a flat direction may be the gradient's own error, and would lead on for ever."""
 OVERDAMPING = 1.1
 """The search for a step's damping aims this far inside the radius, so that it ends."""
 
@@ -64,7 +66,9 @@ def _damped_step(hessian: np.ndarray, gradient: np.ndarray, radius: float) -> np
     """Levenberg's step, with about the least damping that keeps it within `radius`."""
     curvatures, axes = np.linalg.eigh(hessian)
     pull = -gradient @ axes
-    curvatures = np.maximum(abs(curvatures), FLAT * max(curvatures[-1], 1))
+    least = FLAT * max(curvatures[-1], 1)
+    pull[(abs(curvatures) < least) & (abs(pull) < LEAST_PULL)] = 0
+    curvatures = np.maximum(abs(curvatures), least)
     damping = 0.0
     while True:
         along = pull / (curvatures + damping)
@@ -94,13 +98,16 @@ class Curvature:
         secant = [[one.position.coordinates, other.position.coordinates], [one.gradient, other.gradient]]
         self._secants = np.concatenate([self._secants[1 - MOST_SECANTS :], [secant]])
 
-    def at(self, here: Evaluation, units: Units, information: np.ndarray) -> np.ndarray:
-        """The information or the true Hessian, after a BFGS update for each secant that is near."""
-        expected = hessian = units.curvature(information, here.gradient)
+    def at(self, here: Evaluation, units: Units, information: np.ndarray) -> Quadratic:
+        """From the information or the true Hessian, after a BFGS update for each secant that is near."""
+        gradient, expected = units.local_derivatives(here.gradient, information)
+        return Quadratic(self._corrected(expected, units), gradient, *units.room())
 
+    def _corrected(self, expected: np.ndarray, units: Units) -> np.ndarray:
         def is_near(offsets: np.ndarray) -> np.ndarray:
             return ((offsets @ expected) * offsets).sum(axis=-1) < self._reach
 
+        hessian = expected
         if self._hessian is not None and is_near(units.offsets(self._start)):
             hessian = units.scaled(self._hessian)
         if not len(self._secants):

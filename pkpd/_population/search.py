@@ -59,7 +59,7 @@ def descend(
     information = objective.information(here)
     while True:
         units = Units(objective.space, here.position.coordinates, information)
-        model = Quadratic(curvature.at(here, units, information), here.gradient * units.sizes, *units.room())
+        model = curvature.at(here, units, information)
         step = model.step(LONGEST_STEP)
         is_settled = model.fall(step) < SETTLED
         if is_settled or is_trapped or iterations >= limit or radius < SHORTEST_STEP:

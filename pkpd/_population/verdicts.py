@@ -7,17 +7,15 @@ import numpy as np
 from pkpd._design.uncertainty import entry_key
 from pkpd._population.question import Finding, Trouble
 from pkpd._population.space.space import ParameterSpace
-from pkpd._population.space.units import Units
+from pkpd._population.space.units import BESIDE, SOFTNESS, Units
 
-BESIDE = 0.01
-"""A coordinate within this many standard errors of a bound is at it, unless it is as near to its start."""
 FLAT = 1e-3
 """A coordinate has no say if the curvature in its `Units` is less: its standard error is then 30 of them."""
 
 # Eigenvalues of a curvature that is scaled to a diagonal of 1.
 SINGULAR = 1e-8
 """Less is 0. The information is a sum of squares of exact derivatives, so only rounding hides a 0 in it."""
-DOUBTFUL = 1e-3
+DOUBTFUL = 0.02
 """A Hessian from differences may show this where the truth is 0."""
 INVOLVED = 0.03
 """A coordinate takes part in a direction if it has this share of the largest entry."""
@@ -42,7 +40,10 @@ def standing_of(
     at_bound = np.zeros(len(space), bool)
     for bound in (space.lower, space.upper, np.where(space.even, 0, np.inf)):
         gap = abs(coordinates - bound)
-        near = gap < BESIDE * np.minimum(units.errors, 10 * abs(space.start - bound))
+        # One that is known only vaguely must also have come most of the way from its start.
+        near = gap < BESIDE * np.minimum(
+            units.errors, np.maximum(abs(space.start - bound), space.pivots) / SOFTNESS
+        )
         at_bound |= ((gap == 0) | near) & ~unused
     unidentifiable = ~at_bound & (abs(curvature.diagonal()) * units.sizes**2 < FLAT)
     kept = ~(at_bound | unidentifiable)

@@ -231,7 +231,7 @@ class Members:
             self._score(
                 position, *self.stratum.factor_at(position), centre_slopes, effects, expansions, arrays
             )
-        # Differences mean nothing at a corner, or away from a mode. There the square of the gradient stands in.
+        # Differences mean nothing at a corner, or away from a mode. The gradient's square stands in there.
         irregular = (scores.status != lib.DK_MODE_FOUND) | (scores.memory[:, lib.DK_EXPANSION_VALLEY] > 0)
         irregular |= ~np.isfinite(values + gradients.sum(axis=2)).all(axis=0) & self.has_corners
         if irregular.any():

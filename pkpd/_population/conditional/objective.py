@@ -300,8 +300,6 @@ class Objective:
             reach = np.fmin(information**-0.5, np.maximum(abs(values), 1)) * members.spacing.outer
         down = np.minimum(reach, (values - lower[members.parameters]) / 2)
         up = np.minimum(reach, (upper[members.parameters] - values) / 2)
-        if not members.is_stepped:  # the reach is so short that one side will do
-            down[up == reach] = 0
         return np.column_stack([down, up])
 
 
@@ -317,7 +315,8 @@ def _information(
     slopes[:, :n] = scores.centre_slopes
     slopes[:, n:] = parameter_slopes
     weighted = (weights[:, None, None] * scores.information) @ slopes
-    total = slopes.reshape(-1, size).T @ weighted.reshape(-1, size)
+    rows = count * slopes.shape[1]
+    total = slopes.reshape(rows, size).T @ weighted.reshape(rows, size)
 
     moving = np.flatnonzero(changes.any(axis=(0, 1)))
     if len(moving):

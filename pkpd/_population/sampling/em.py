@@ -148,8 +148,8 @@ class _Walk:
         self._reaches = _within_bounds(
             self._space, coordinates, np.minimum(units.errors, WIDEST_REACH * units.sizes)
         )
-        curvature = units.curvature(here.information, here.gradient)
-        step = gain * Quadratic(curvature, here.gradient * units.sizes, *units.room()).step(self._radius)
+        slopes, curvature = units.local_derivatives(here.gradient, here.information)
+        step = gain * Quadratic(curvature, slopes, *units.room()).step(self._radius)
         position = self._space.at(units.moved(step))
         size = self._sampler.size
         allowed = SETBACK * size + 2 * np.sqrt(size) if self._radius > SHORTEST_STEP else np.inf

@@ -10,6 +10,10 @@ from pkpd._population.space.space import ParameterSpace
 
 SOFTNESS = 0.1
 """Of a factor's starting value. Its standard error takes that place if it is less."""
+BESIDE = 0.01
+"""A coordinate within this many standard errors of a value cannot be told from it."""
+OFF_PEAK = 0.5
+"""In units."""
 FEW_ERRORS = 3
 MANY_ERRORS = 30
 """A large exponent is a logarithm, unless its standard error shows that it has a small multiplier."""
@@ -64,16 +68,24 @@ class Units:
         """Second derivatives by the coordinates, in these units."""
         return hessian * self.sizes * self.sizes[:, None]
 
-    def curvature(self, information: np.ndarray, gradient: np.ndarray) -> np.ndarray:
-        """The information in these units.
+    def local_derivatives(
+        self, gradient: np.ndarray, information: np.ndarray
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """The two in these units, as a search should take them.
 
-        That of an SD vanishes at 0, although the objective is a parabola there, whose slope gives it.
+        About an SD of 0 the objective is a parabola, which neither shows. The slope over the SD is its
+        curvature. Where that is negative, 0 is a peak, and the slope is taken a little way down it.
         """
+        slopes = gradient * self.sizes
         curvature = self.scaled(information)
-        about_zero = np.divide(gradient, self._here, out=np.zeros(len(gradient)), where=self._here != 0)
-        least = about_zero * self._space.even * self.sizes**2
-        np.fill_diagonal(curvature, np.maximum(curvature.diagonal(), least))
-        return curvature
+        is_sd = self._space.even & (self._here != 0)
+        about_zero = np.divide(slopes * self.sizes, self._here, out=np.zeros(len(slopes)), where=is_sd)
+        on_peak = (about_zero < 0) & (abs(self._here) < BESIDE * np.minimum(self.errors, self.sizes))
+        if on_peak.any():
+            slopes[on_peak] = (about_zero * np.sign(self._here) * OFF_PEAK)[on_peak]
+            about_zero[on_peak] *= -1
+        np.fill_diagonal(curvature, np.maximum(curvature.diagonal(), about_zero))
+        return slopes, curvature
 
     def _stretched(self, coordinates: np.ndarray) -> np.ndarray:
         scaled = coordinates / self._scale
