@@ -14,6 +14,14 @@ from pkpd._plots.grid import Panel, Part, axis, grid, guide, line, points, trend
 EQUIVALENT = (0.8, 1.25)
 """The ratios that a forest plot shades: the usual range of bioequivalence."""
 
+_RESIDUAL_PANELS = (
+    ("IPRED", "IWRES"),
+    ("TIME", "CWRES"),
+    ("PRED", "CWRES"),
+    ("TAD", "CWRES"),
+    ("TIME", "NPDE"),
+    ("PRED", "NPDE"),
+)
 _COLUMNS = 3
 _HEIGHT = 220  # pixels, of a panel
 _FOREST_ROW = 24
@@ -24,16 +32,15 @@ _RATIO_TICKS = ((0.8, 1, 1.25), (0.25, 0.5, 1, 2, 4))
 def goodness_figure(rows: pd.DataFrame, log: bool, title: str = "") -> Figure:
     """Each panel that the residuals of one output allow. Censored rows show only in those of NPDE."""
     measured = rows[rows["CENS"] == 0]
-    panels = [_against_prediction(measured, name, log) for name in ("PRED", "IPRED") if len(measured)]
-    wanted = [("IPRED", "IWRES"), ("TIME", "CWRES"), ("PRED", "CWRES")]
-    if "NPDE" in rows:
-        wanted += [("TAD", "CWRES"), ("TIME", "NPDE"), ("PRED", "NPDE")]
-    else:
-        wanted += [("TIME", "IWRES")]
-    for x, y in wanted:
-        if x in rows and y in rows and rows[y].notna().any():
+    panels = [
+        _against_prediction(measured, name, log)
+        for name in ("PRED", "IPRED")
+        if name in rows and len(measured)
+    ]
+    for x, y in _RESIDUAL_PANELS:
+        if x in rows and rows[y].notna().any():
             panels.append(_residual(rows, x, y, log and x.endswith("PRED")))
-    if "NPDE" in rows and rows["NPDE"].notna().any():
+    if rows["NPDE"].notna().any():
         panels.append(_normal_quantiles(rows["NPDE"].dropna().to_numpy(), "NPDE"))
     return grid(panels, _COLUMNS, _HEIGHT, title)
 

@@ -60,6 +60,9 @@ def fit(
     max_iterations: Annotated[
         int | None, typer.Option(min=0, help="The search's limit. With 0, the model is only evaluated.")
     ] = None,
+    samples: Annotated[
+        int | None, typer.Option(min=1, help="For saem and imp, the draws of each patient.")
+    ] = None,
     bootstrap: Annotated[
         int | None,
         typer.Option(
@@ -109,6 +112,8 @@ def fit(
         "carry": carry,
         "occasions": occasions,
         "workers": workers,
+        "samples": samples,
+        "rng": seed,
     }
     settings = {key: value for key, value in settings.items() if value is not None}
     if covariance and covariance.lower() == "none":

@@ -15,6 +15,7 @@ from pkpd._design.uncertainty import StatedValues, UncertaintyLike, drawn_popula
 from pkpd._model.endpoints import EndpointFamily
 from pkpd._model.model import specification_of
 from pkpd._population.result.patients import FittedPatients
+from pkpd._population.result.series import MeasuredSeries, read_by_output
 from pkpd._population.result.summary import tails_of
 from pkpd._records.names import STANDARD
 from pkpd._records.records import Records
@@ -85,7 +86,12 @@ class _Contrast(NamedTuple):
 
 
 def covariate_effects(
-    patients: FittedPatients, uncertainty: UncertaintyLike, replicates: int, level: float, rng: draws.RngLike
+    patients: FittedPatients,
+    outputs: list[MeasuredSeries],
+    uncertainty: UncertaintyLike,
+    replicates: int,
+    level: float,
+    rng: draws.RngLike,
 ) -> pd.DataFrame:
     """See `PopulationFit.covariate_effects`."""
     spec = patients.spec
@@ -93,19 +99,25 @@ def covariate_effects(
     tails = tails_of(level)
     typical, contrasts = _contrasts(patients)
     if not contrasts:
-        raise InputError(f"{spec.name} has no covariate that differs between the patients.")
+        raise InputError("The model has no covariate that differs between the patients.")
     names = _individual_parameters(patients)
+    rows = _typical_period(patients)
     reading = Reading(patients.reading.carry, patients.reading.individual)
     design = Design.of_records(
-        specification_of(spec, names), _scenarios(patients, typical, contrasts), reading
+        specification_of(spec, names), _scenarios(patients, rows, typical, contrasts), reading
     )
     inputs = _under_uncertainty(patients, design, uncertainty, replicates, draws.key(rng))
 
     def shown(name: str, value: float) -> str:
         return spec.categories[name].texts[int(value)] if name in spec.categories else f"{value:.4g}"
 
-    rows = []
-    for measure, values in _measures(patients, design, inputs, names):
+    table = []
+    measures = list(_at_start(patients, design, inputs, names))
+    for series in outputs:
+        measures += _exposures(
+            patients, design, inputs, series, np.isin(rows, patients.data.rows[series.rows])
+        )
+    for measure, values in measures:
         values = values.reshape(-1, 1 + len(contrasts))  # the estimates, and then each replicate
         is_ratio = (values[0] > 0).all()
         with np.errstate(all="ignore"):
@@ -116,11 +128,11 @@ def covariate_effects(
         for k, (name, value) in enumerate(contrasts):
             if name in affecting:
                 where = (measure, name, shown(name, value), shown(name, typical[name]))
-                rows.append((*where, "ratio" if is_ratio else "difference", changes[0, k], *ends[:, k]))
-    if not rows:
+                table.append((*where, "ratio" if is_ratio else "difference", changes[0, k], *ends[:, k]))
+    if not table:
         raise InputError(f"No covariate of {spec.name} changes a typical patient's outputs.")
     columns = ["measure", "covariate", "value", "reference", "scale", "estimate", "low", "high"]
-    return pd.DataFrame(rows, columns=columns)
+    return pd.DataFrame(table, columns=columns)
 
 
 def _contrasts(patients: FittedPatients) -> tuple[dict[str, float], list[_Contrast]]:
@@ -144,11 +156,8 @@ def _contrasts(patients: FittedPatients) -> tuple[dict[str, float], list[_Contra
     return typical, contrasts
 
 
-def _scenarios(patients: FittedPatients, typical: dict[str, float], contrasts: list[_Contrast]) -> Records:
-    """One real period, with the typical covariates and then with each contrast, as if of so many patients.
-
-    It is the one whose length is the median among those that have both doses and measurements.
-    """
+def _typical_period(patients: FittedPatients) -> np.ndarray:
+    """The records of the period whose length is the median, among those with doses and measurements."""
     periods = patients.periods
     records = patients.records
     first, last = periods.spans()
@@ -163,7 +172,14 @@ def _scenarios(patients: FittedPatients, typical: dict[str, float], contrasts: l
             candidates = candidates[wanted[candidates] > 0]
     by_length = candidates[np.argsort((last - first)[candidates], kind="stable")]
     period = by_length[len(by_length) // 2]
-    rows = np.arange(*periods.record_starts[period : period + 2])
+    return np.arange(*periods.record_starts[period : period + 2])
+
+
+def _scenarios(
+    patients: FittedPatients, rows: np.ndarray, typical: dict[str, float], contrasts: list[_Contrast]
+) -> Records:
+    """Some records with the typical covariates and then with each contrast, as if of so many patients."""
+    records = patients.records
     count = 1 + len(contrasts)
     frame = records.frame.iloc[np.tile(rows if records.order is None else records.order[rows], count)]
     frame = frame.reset_index(drop=True).assign(ID=np.arange(1, count + 1).repeat(len(rows)))
@@ -193,24 +209,33 @@ def _under_uncertainty(
     return Inputs(len(schedule_of), values, varying, lambda _: "The typical patient", schedule_of)
 
 
-def _measures(
+def _at_start(
     patients: FittedPatients, design: Design, inputs: Inputs, names: list[str]
 ) -> Iterator[tuple[str, np.ndarray]]:
-    """The individual parameters in `names`, and then the mean and the peak of each measured output."""
-    spec = patients.spec
-    first, last = (ends[:1] for ends in design.spans())
-    outputs = [name for name in patients.outputs if EndpointFamily.LIKELIHOOD not in spec.families(name)]
     if names:
-        at_start = design.at(first, Order.AFTER).sample(inputs, names, patients.options).values
-        yield from zip(names, at_start, strict=True)
-    for name in outputs:
-        if last[0] == first[0]:
-            yield name, design.at(last, Order.AFTER).sample(inputs, [name], patients.options).values
-            continue
-        exposure = design.exposure(inputs, name, np.append(first, last), None, patients.options)
-        area, highest = exposure[:, 0, :2].T
-        yield f"Mean {name}", area / (last[0] - first[0])
-        yield f"Peak {name}", highest
+        at_start = design.at(design.times[:1], Order.AFTER)
+        yield from zip(names, at_start.sample(inputs, names, patients.options).values, strict=True)
+
+
+def _exposures(
+    patients: FittedPatients, design: Design, inputs: Inputs, series: MeasuredSeries, measured: np.ndarray
+) -> list[tuple[str, np.ndarray]]:
+    """An output's mean and peak. One that reads its records has them over those that are `measured`."""
+    if series.family == EndpointFamily.LIKELIHOOD:
+        return []
+    span = design.times[[0, -1]]
+    rows = design.covariates
+    assert rows is not None
+    read = rows.values[
+        : rows.starts[1], [rows.names.index(x) for x in read_by_output(design.spec, series.output)]
+    ]
+    if span[1] > span[0] and series.selector is None and (read == read[0]).all():
+        area, highest = design.exposure(inputs, series.output, span, None, patients.options)[:, 0, :2].T
+        return [(f"Mean {series.name}", area / (span[1] - span[0])), (f"Peak {series.name}", highest)]
+    if not measured.any():
+        return []
+    values = design.sample(inputs, [series.output], patients.options).values.reshape(inputs.patients, -1)
+    return [(f"Mean sample of {series.name}", values[:, measured].mean(axis=1))]
 
 
 def _individual_parameters(patients: FittedPatients) -> list[str]:

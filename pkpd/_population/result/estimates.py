@@ -22,6 +22,7 @@ from pkpd._population.result import covariates, summary
 from pkpd._population.result.patients import FittedPatients
 from pkpd._population.result.residuals import npde
 from pkpd._population.result.residuals.weighted import WeightedResiduals
+from pkpd._population.result.series import MeasuredSeries, series_of
 
 _METHOD_NAMES = {
     "focei": "FOCE-I",
@@ -142,6 +143,14 @@ class FitNumbers(HasUncertainty):
         return table.assign(**{mixture: self._patients.classes}) if mixture else table
 
     @property
+    def conditional_means(self) -> pd.DataFrame | None:
+        """After "saem" or "imp", the effects' posterior means by ID, and their SDs as in eta_cl_sd."""
+        if (moments := self._found.conditional) is None:
+            return None
+        names = [*self.omega.names, *(f"{name}_sd" for name in self.omega.names)]
+        return pd.DataFrame(np.hstack([moments.eta, np.sqrt(moments.eta_variance)]), self._by_id, names)
+
+    @property
     def classes(self) -> pd.DataFrame:
         """For a mixture, each patient's probability of each class, from 1. Otherwise there is one class."""
         probabilities = self._found.subjects.classes
@@ -149,7 +158,7 @@ class FitNumbers(HasUncertainty):
 
     @property
     def shrinkage(self) -> pd.Series:
-        """For each random effect, 1 - SD(modes) / sqrt(variance)."""
+        """For each random effect, 1 - SD(modes) / sqrt(variance). Sampling has means in place of modes."""
         return summary.effect_shrinkage(self._patients)["eta"]
 
     @property
@@ -216,7 +225,7 @@ class FitNumbers(HasUncertainty):
         """
         if uncertainty is None and np.isfinite(summary.errors_of(self._found)).all():
             uncertainty = self
-        return covariates.covariate_effects(self._patients, uncertainty, replicates, level, rng)
+        return covariates.covariate_effects(self._patients, self._series, uncertainty, replicates, level, rng)
 
     def vpc(self, **options: Any) -> VPC:
         """`pkpd.vpc` of the fitted model on the fitted records, whose keywords it takes."""
@@ -235,6 +244,10 @@ class FitNumbers(HasUncertainty):
     @cached_property
     def _weighted(self) -> WeightedResiduals:
         return WeightedResiduals(self._patients)
+
+    @cached_property
+    def _series(self) -> list[MeasuredSeries]:
+        return series_of(self._patients, self._weighted.own)
 
     @cached_property
     def _usual_npde(self) -> np.ndarray:

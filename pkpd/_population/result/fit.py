@@ -4,11 +4,11 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any, Self
 
 from dosekit._app.storage import PathLike
-from dosekit.errors import check_names
 from pkpd._design.uncertainty import UncertaintyLike
 from pkpd._estimate.fit import Ids
 from pkpd._population.result import saving
 from pkpd._population.result.estimates import FitNumbers
+from pkpd._population.result.series import chosen
 
 if TYPE_CHECKING:  # plotly is slow to import, so the methods that draw import what they need
     from plotly.graph_objects import Figure
@@ -18,7 +18,7 @@ class PopulationFit(FitNumbers):
     """A fitted population. Printing it shows the estimates, and it is valid as `uncertainty=`.
 
     The estimates are named as parameters are, or like var(eta_cl) and cov(eta_cl,eta_v). An `output` is by
-    default the first that is measured.
+    default the first that is measured. One that a column switches between endpoints is like "Y, DVID = 2".
     """
 
     def save(self, path: PathLike) -> None:
@@ -34,16 +34,14 @@ class PopulationFit(FitNumbers):
         """A plotly figure of the measurements, PRED and IPRED of the first 12 patients, or of `ids`."""
         from pkpd._population.result.drawing import figures
 
-        name = self._patients.outputs[0] if output is None else self._found.spec.selected(output)[0]
-        return figures.profiles(self, name, ids, log)
+        return figures.profiles(self, output, ids, log)
 
     def plot_goodness(self, output: str | None = None, *, log: bool = False) -> "Figure":
         """Measurements against predictions, and residuals against both and time, each with its trend."""
         from pkpd._population.result.drawing import figures
 
-        name = self._patients.outputs[0] if output is None else output
-        check_names([name], self._patients.outputs, "measured output")
-        return figures.goodness(self, name, log, f"{self.model.name}: goodness of fit of {name}")
+        series = chosen(self._series, output)
+        return figures.goodness(self, series, log, f"{self.model.name}: goodness of fit of {series.name}")
 
     def plot_effects(self, covariates: str | Sequence[str] | None = None) -> "Figure":
         """Each random effect against some columns of the records, as at each patient's start.

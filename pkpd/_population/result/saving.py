@@ -15,7 +15,7 @@ from dosekit.errors import InputError
 from pkpd._model.listing import Defined, Formula, Term
 from pkpd._model.memory.resolve import resolved
 from pkpd._model.specification import Specification
-from pkpd._population.question import Estimates, Finding
+from pkpd._population.question import METHODS, Estimates, Finding
 from pkpd._population.result.patients import FittedPatients
 from pkpd._population.result.plain import plain, rebuilt
 from pkpd._population.result.summary import stated_values
@@ -109,15 +109,18 @@ def _check_estimates(found: Estimates) -> None:
     size = len(found.names)
     patients = FittedPatients(found)
     count = len(patients.records.ids)
-    own = found.subjects
-    shapes = [(array, (size,)) for array in (found.values, found.lower, found.upper)]
-    shapes += [(array, (count, len(spec.omega.names))) for array in (own.eta, own.eta_variance)]
-    shapes += [(own.objective, (count,)), (own.classes, (count, len(spec.shares) or 1))]
+    shapes: list[tuple[np.ndarray, tuple[int, ...]]] = [
+        (x, (size,)) for x in (found.values, found.lower, found.upper)
+    ]
     if found.covariance is not None:
         shapes.append((found.covariance, (size, size)))
-    if patients.occasions is not None:
-        by_occasion = (len(patients.occasions.patient), len(spec.iov.names))
-        shapes += [(own.kappa, by_occasion), (own.kappa_variance, by_occasion)]
+    for own in (found.subjects, found.conditional or found.subjects):
+        shapes += [(array, (count, len(spec.omega.names))) for array in (own.eta, own.eta_variance)]
+        shapes += [(own.objective, (count,)), (own.classes, (count, len(spec.shares) or 1))]
+        if patients.occasions is not None:
+            by_occasion = (len(patients.occasions.patient), len(spec.iov.names))
+            shapes += [(own.kappa, by_occasion), (own.kappa_variance, by_occasion)]
+    _check(found.question.method in METHODS, "settings")
     _check(all(array.shape == shape and array.dtype == float for array, shape in shapes), "arrays")
     stated = stated_values(spec)
     expected = [stated.get(name, 0.0) for name in found.names]

@@ -155,7 +155,7 @@ def effect_shrinkage(patients: FittedPatients) -> pd.DataFrame:
 
     Patients and occasions without a measurement are left out, as is a class that lacks the effect.
     """
-    own = patients.found.subjects
+    own = patients.found.conditional or patients.found.subjects
     measured = patients.data.counts > 0
     levels = [(patients.omega, (own.eta - patients.centre)[measured], own.eta_variance[measured])]
     if (occasions := patients.occasions) is not None:

@@ -1,7 +1,9 @@
 """The report of a population fit."""
 
 import contextlib
+import functools
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 
 import numpy as np
 import pandas as pd
@@ -18,6 +20,7 @@ from pkpd._plots.profiles import tile
 from pkpd._population.result.bootstrap import Bootstrap
 from pkpd._population.result.drawing import curves, figures
 from pkpd._population.result.estimates import FitNumbers
+from pkpd._population.result.series import MeasuredSeries
 
 MAX_PROFILES = 10_000
 """Over all outputs. They take about 12 MB."""
@@ -26,6 +29,7 @@ MAX_OUTPUTS = 8
 STRONG = 0.5
 """Correlations between estimates are listed from this size up."""
 
+_UNLIKE_DV = {EndpointFamily.LIKELIHOOD: "likelihood", EndpointFamily.EVENT: "hazard"}
 _VPC_VALUES = 20_000_000
 """About the most values that a VPC simulates: 160 MB. A large study needs fewer replicates."""
 _VPC_REPLICATES = (40, 500)
@@ -62,8 +66,8 @@ def fit_page(
     for problem in fit.problems:
         page.text(problem.message)
     _add_estimates(page, fit, uncertainty)
-    outputs = fit._patients.outputs[:MAX_OUTPUTS]
-    if len(outputs) < len(fit._patients.outputs):
+    outputs = fit._series[:MAX_OUTPUTS]
+    if len(outputs) < len(fit._series):
         page.text(f"The plots are of the first {MAX_OUTPUTS} measured outputs.")
     sections = {
         "Goodness of fit": lambda: _add_goodness(page, fit, outputs, log),
@@ -83,7 +87,7 @@ def _excused(page: Report) -> Iterator[None]:
     try:
         yield
     except DosekitError as reason:
-        page.text(f"Not shown. {reason}")
+        page.text(f"Not shown: {reason}")
 
 
 def _add_estimates(page: Report, fit: FitNumbers, uncertainty: UncertaintyLike) -> None:
@@ -124,20 +128,18 @@ def _add_estimates(page: Report, fit: FitNumbers, uncertainty: UncertaintyLike) 
         )
 
 
-def _add_goodness(page: Report, fit: FitNumbers, outputs: list[str], log: bool) -> None:
-    shrinkage = fit.residual_shrinkage
-    residuals = fit._weighted.individual
-    for output in outputs:
-        own = residuals[residuals["output"] == output]
+def _add_goodness(page: Report, fit: FitNumbers, outputs: list[MeasuredSeries], log: bool) -> None:
+    for series in outputs:
+        own = fit._weighted.individual.iloc[series.rows]
         notes = ["Red lines are local regressions."]
-        if np.isfinite(shrinkage.get(output, np.nan)):
-            notes.append(f"The residual shrinkage is {shrinkage[output]:.0%}.")
+        if series.family == EndpointFamily.NORMAL and own["IWRES"].notna().any():
+            notes.append(f"The residual shrinkage is {1 - np.sqrt(np.square(own['IWRES']).mean()):.0%}.")
         if censored := np.count_nonzero(own["CENS"]):
             notes.append(f"{censored:,} censored values show only in NPDE.")
         if len(own) > MAX_POINTS:
             notes.append(f"{MAX_POINTS:,} of {len(own):,} measurements are drawn, and the trends are of all.")
         with _excused(page):
-            page.figure(figures.goodness(fit, output, log, output), " ".join(notes))
+            page.figure(figures.goodness(fit, series, log, series.name), " ".join(notes))
 
 
 def _add_effects(page: Report, fit: FitNumbers) -> None:
@@ -187,42 +189,53 @@ def _add_forest(page: Report, fit: FitNumbers, uncertainty: UncertaintyLike) -> 
     page.figure(diagnostics.forest_figure(effects), caption)
 
 
-def _add_checks(page: Report, fit: FitNumbers, outputs: list[str], log: bool) -> None:
+def _add_checks(page: Report, fit: FitNumbers, outputs: list[MeasuredSeries], log: bool) -> None:
     replicates = int(np.clip(_VPC_VALUES // len(fit._patients.records), *_VPC_REPLICATES))
-    for output in outputs:
+    for output in dict.fromkeys(series.output for series in outputs):
         with _excused(page):
-            check = _check(fit, output, replicates)
-            page.figure(
-                check.plot(log=log), f"The measurements of {output} beside {replicates:,} simulated studies."
-            )
+            check = _check(fit, [series for series in outputs if series.output == output], replicates)
+            for group in dict.fromkeys(check.table.get("group", [""])):
+                name = f"{output}, {group}," if group else output
+                caption = f"The measurements of {name} beside {replicates:,} simulated studies."
+                page.figure(_of_group(check, group).plot(log=log), caption)
 
 
-def _check(fit: FitNumbers, output: str, replicates: int) -> VPC:
-    """Corrected for the predictions where doses or covariates spread them, if that can be done."""
-    rows = fit._weighted.individual
-    chosen = (rows["output"] == output).to_numpy()
-    rows = rows[chosen]
+def _check(fit: FitNumbers, kinds: list[MeasuredSeries], replicates: int) -> VPC:
+    """Of one output, corrected for the predictions where doses or covariates spread them."""
+    check = functools.partial(
+        fit.vpc, output=kinds[0].output, by=kinds[0].selector, replicates=replicates, rng=0
+    )
+    rows = fit._weighted.individual.iloc[kinds[0].rows]
     by_time = rows["PRED"].groupby(rows["TIME"].to_numpy())
     spread = (by_time.std() / by_time.mean().abs()).mean()
-    is_normal = (fit._weighted.own.family[chosen] == EndpointFamily.NORMAL).all()
-    if is_normal and not rows["CENS"].any() and not spread < _SPREAD_OF_PREDICTIONS:
-        with contextlib.suppress(InputError):
-            return fit.vpc(output=output, replicates=replicates, corrected=True, rng=0)
-    return fit.vpc(output=output, replicates=replicates, rng=0)
+    if not rows["CENS"].any() and not spread < _SPREAD_OF_PREDICTIONS:
+        with contextlib.suppress(InputError):  # not every output can be corrected
+            return check(corrected=True)
+    return check()
 
 
-def _add_profiles(page: Report, fit: FitNumbers, outputs: list[str], log: bool) -> None:
+def _of_group(check: VPC, group: str) -> VPC:
+    """Endpoints have units of their own, and so cannot share an axis as groups do."""
+    tables = {name: x for name, x in vars(check).items() if isinstance(x, pd.DataFrame) and "group" in x}
+    return replace(check, **{name: x[x["group"] == group] for name, x in tables.items()})
+
+
+def _add_profiles(page: Report, fit: FitNumbers, outputs: list[MeasuredSeries], log: bool) -> None:
     patients = fit._patients
-    for output in outputs:
-        periods = curves.periods_measuring(patients, output)
-        caption = f"{output} over time: IPRED is solid, PRED is dotted, and a cross is a censored value."
-        if len(periods) > (room := MAX_PROFILES // len(outputs)):
-            caption += f" These are the {room:,} worst fits of {len(periods):,}. plot(ids=) draws any other."
-            periods = np.sort(
-                periods[np.argsort(-_misfit(fit)[patients.periods.patients[periods]], kind="stable")[:room]]
+    room = MAX_PROFILES // len(outputs)
+    for series in outputs:
+        periods = np.unique(curves.periods_of(patients, series))
+        caption = f"{series.name} over time: IPRED is solid, PRED is dotted, and a cross is a censored value."
+        if not series.predicts_values:
+            caption = (
+                f"{series.name} over time: the curves are its {_UNLIKE_DV[series.family]}, and the dots DV."
             )
-        tiles = [tile(profile, log) for profile in figures.profiles_of(fit, output, periods)]
-        page.text(caption).gallery(tiles)
+        if len(periods) > room:
+            caption += f" These are the {room:,} worst fits of {len(periods):,}. plot(ids=) draws any other."
+            misfit = _misfit(fit)[patients.periods.patients[periods]]
+            periods = np.sort(periods[np.argsort(-misfit, kind="stable")[:room]])
+        on_log = log and series.family == EndpointFamily.NORMAL
+        page.text(caption).gallery([tile(x, on_log) for x in curves.profiles(fit._weighted, series, periods)])
 
 
 def _misfit(fit: FitNumbers) -> np.ndarray:

@@ -10,7 +10,6 @@ import numpy as np
 
 from dosekit._runtime import checks, parallel
 from dosekit._stats import draws
-from dosekit.errors import InputError
 from pkpd._estimate.measurements import Described
 from pkpd._model.endpoints import EndpointFamily
 from pkpd._population.result.patients import FittedPatients
@@ -58,11 +57,12 @@ def prediction_errors(
     key = draws.key(rng)
     offsets = patients.records.offsets
     edges = np.append(np.unique(offsets[:-1] * replicates // _CHUNK, return_index=True)[1], len(offsets) - 1)
+    ranges = _censored_ranges(patients, real)
     below, equal, among = np.zeros((3, len(real.value)))
 
     def rank(chunk: int) -> None:
         rows = slice(*patients.data.start[edges[chunk : chunk + 2]])
-        simulated = _simulate(patients, real, edges[chunk], edges[chunk + 1], replicates, key)
+        simulated = _simulate(patients, real, ranges, edges[chunk], edges[chunk + 1], replicates, key)
         _decorrelate(simulated, patients.owners[rows], real.family[rows] == EndpointFamily.NORMAL)
         gaps = simulated.gaps
         below[rows] = np.count_nonzero(gaps < 0, axis=1)
@@ -75,76 +75,101 @@ def prediction_errors(
     return np.where(among >= MIN_REPLICATES, ndtri((below + place * (equal + 1)) / (among + 1)), np.nan)
 
 
+def _censored_ranges(patients: FittedPatients, real: Described) -> np.ndarray:
+    """(below or above, low or high end, measurement): where each would be censored. NaN if nowhere.
+
+    A value that was measured has the limits at which others of its output were censored.
+    """
+    observed = patients.data.observed
+    ranges = np.empty((2, 2, len(observed)))
+    for ends, side in zip(ranges, (1, -1), strict=True):
+        own = real.side == side
+        far = np.where(own & ~np.isnan(observed["other_limit"]), observed["other_limit"], -side * math.inf)
+        outermost = np.full(len(patients.spec.outputs), np.nan)
+        (np.fmin if side > 0 else np.fmax).at(
+            outermost, observed["output"][own & np.isinf(far)], real.value[own & np.isinf(far)]
+        )
+        limit = np.where(own, real.value, outermost[observed["output"]])
+        ends[:] = (far, limit) if side > 0 else (limit, far)
+    return ranges
+
+
 def _simulate(
-    patients: FittedPatients, real: Described, first: int, stop: int, replicates: int, key: int
+    patients: FittedPatients,
+    real: Described,
+    ranges: np.ndarray,
+    first: int,
+    stop: int,
+    replicates: int,
+    key: int,
 ) -> _Simulated:
     """The measurements of the patients from `first` up to `stop`. Their draws are keyed by ID."""
     data = patients.data
     spec = patients.spec
-    records = patients.records
-    own = np.arange(data.start[first], data.start[stop])
-    given = np.arange(records.offsets[first], records.offsets[stop])
-    if records.order is not None:
-        given = records.order[given]
-    places = data.rows[own] - records.offsets[first]
-    if len(given) == len(records):
-        places = given[places]
-    else:
-        records = Records.of(records.frame.iloc[given])
-    simulated = _Simulated(*(np.full((len(own), *more), np.nan) for more in ([replicates], [replicates], [])))
-    outputs = [
-        spec.outputs[k]
-        for k in np.unique(data.observed["output"][own[real.family[own] != EndpointFamily.EVENT]])
-    ]
-    if not outputs:
-        return simulated
-    run = simulate_records(
-        spec, records, replicates=replicates, rng=key, outputs=outputs, **patients.settings
+    own = slice(data.start[first], data.start[stop])
+    count = own.stop - own.start
+    simulated = _Simulated(
+        np.full((count, replicates), np.nan), np.zeros((count, replicates)), np.zeros(count)
     )
-    for name in outputs:
-        rows = np.flatnonzero(data.observed["output"][own] == spec.outputs.index(name))
-        measured = Described(*(field[own[rows]] for field in real))
-        try:
-            parts = _of_output(run, name, places[rows], measured, data.observed["other_limit"][own[rows]])
-        except InputError:
-            if EndpointFamily.LIKELIHOOD not in spec.families(name):
-                raise
-            continue
+    output = data.observed["output"][own]
+    names = [spec.outputs[k] for k in np.unique(output)]
+    names = [name for name in names if EndpointFamily.EVENT not in spec.families(name)]
+    if not names or "simulation" in spec.refusals:
+        return simulated
+    records, places = _excerpt(patients.records, first, stop)
+    places = places[data.rows[own] - patients.records.offsets[first]]
+    run = simulate_records(spec, records, replicates=replicates, rng=key, outputs=names, **patients.settings)
+    for name in names:
+        rows = np.flatnonzero(output == spec.outputs.index(name))
+        measured = Described(*(field[own][rows] for field in real))
+        parts = _of_output(run, name, places[rows], measured, ranges[..., own][..., rows])
         for whole, part in zip(simulated, parts, strict=True):
             whole[rows] = part
     return simulated
 
 
+def _excerpt(records: Records, first: int, stop: int) -> tuple[Records, np.ndarray]:
+    """The records of some consecutive patients, and where each of their grouped rows is in its table."""
+    rows = np.arange(records.offsets[first], records.offsets[stop])
+    given = rows if records.order is None else records.order[rows]
+    if len(rows) == len(records):
+        return records, given
+    return Records.of(records.frame.iloc[given]), rows - rows[0]
+
+
 def _of_output(
-    run: RecordSimulation, name: str, places: np.ndarray, real: Described, other_limit: np.ndarray
+    run: RecordSimulation, name: str, places: np.ndarray, real: Described, ranges: np.ndarray
 ) -> _Simulated:
     """`places` says where the output's measurements are among the run's records."""
-    values = np.column_stack([real.value, run.observed(name, below="kept").T[places]])
+    values = np.column_stack([real.value, run._drawn(name).T[places]])
     predictions = run[name].T[places]
-    far_end = np.where(np.isnan(other_limit), np.copysign(math.inf, -real.side), other_limit)
     lloq = np.broadcast_to(run._limit(name), run[name].shape)[0, places]
-    low = np.where(real.side == 0, -math.inf, np.minimum(real.value, far_end))
-    high = np.where(real.side == 0, lloq, np.maximum(real.value, far_end))
+    ranges[0, 1] = np.fmax(ranges[0, 1], np.where(real.side == 0, lloq, np.nan))
     if (name, "log_sd") in run._spec.error_parts(name):
         with np.errstate(divide="ignore"):
-            values, predictions, low, high = (
-                np.log(np.maximum(x, 0)) for x in (values, predictions, low, high)
-            )
+            values, predictions, ranges = (np.log(np.maximum(x, 0)) for x in (values, predictions, ranges))
     values[np.isinf(values)] = np.nan
     predictions[np.isinf(predictions)] = np.nan
     noise = _variance(values[:, 1:] - predictions)
-    # An assay cannot tell the values from low to high apart, so they all become their simulated mean.
-    rows = np.flatnonzero((real.side != 0) | (high > -math.inf))
-    hidden, hidden_truth = (
-        (low[rows, None] <= x) & (x < high[rows, None]) for x in (values[rows], predictions[rows])
-    )
-    hidden[:, 0] = real.side[rows] != 0
-    mean = _mean(np.where(hidden, values[rows], np.nan)[:, 1:])
-    mean = np.where(np.isnan(mean), values[rows, 0], mean)[:, None]
-    values[rows] = np.where(hidden, mean, values[rows])
-    predictions[rows] = np.where(hidden_truth, mean, predictions[rows])
-    noise[rows] = np.maximum(_variance(values[rows, 1:] - predictions[rows]), _LEAST_NOISE * noise[rows])
+    least = _LEAST_NOISE * noise
+    for side, (low, high) in zip((1, -1), ranges, strict=True):
+        rows = np.flatnonzero(low < high)
+        if len(rows):
+            merged = _merged(values[rows], predictions[rows], low[rows], high[rows], real.side[rows] == side)
+            values[rows], predictions[rows] = merged
+            noise[rows] = np.maximum(_variance(values[rows, 1:] - predictions[rows]), least[rows])
     return _Simulated(values[:, 1:] - values[:, :1], _deviations(predictions), noise)
+
+
+def _merged(
+    values: np.ndarray, predictions: np.ndarray, low: np.ndarray, high: np.ndarray, censored: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """An assay cannot tell a row's values from `low` to `high` apart, so all become their simulated mean."""
+    hidden, also_hidden = ((low[:, None] <= x) & (x < high[:, None]) for x in (values, predictions))
+    hidden[:, 0] = censored
+    mean = _mean(np.where(hidden, values, np.nan)[:, 1:])
+    mean = np.where(np.isnan(mean), values[:, 0], mean)[:, None]
+    return np.where(hidden, mean, values), np.where(also_hidden, mean, predictions)
 
 
 def _variance(values: np.ndarray) -> np.ndarray:
