@@ -27,7 +27,7 @@ from pkpd._records.records import Records, handed_out
 from pkpd._simulate.predict import predict
 
 if TYPE_CHECKING:
-    from pkpd._population.results.fit import PopulationFit
+    from pkpd._population.result.fit import PopulationFit
 
 DataLike = str | os.PathLike[str] | pd.DataFrame
 

@@ -220,7 +220,7 @@ def aliases_of(labels: Mapping[str, str], taken: Collection[str]) -> dict[str, s
         choices = {name: (words[0], "_".join(words)) for name, words in own.items()}
         counts = Counter(choice for pair in choices.values() for choice in set(pair))
         for name, pair in choices.items():
-            for choice in (choice for choice in pair if counts[choice] == 1):
+            for choice in (choice for choice in dict.fromkeys(pair) if counts[choice] == 1):
                 free = [x for x in (choice, prefix + choice) if x not in taken and x not in aliases]
                 if free and choice != name:
                     aliases[free[0]] = name
@@ -231,7 +231,7 @@ def _label(comment: str) -> str:
     """The first part of a comment that has words, without any number ahead of it."""
     for part in comment.split(";"):
         text = part.strip()
-        if re.match(r"\[[A-Za-z]\]", text):  # a code for the kind of variance, as in [P]
+        if re.match(r"\[[PAFpaf]\]", text):  # a code for the kind of variance, as in [P]
             text = text[3:]
         numbering = _NUMBERING.match(text)
         text = text[numbering.end() :] if numbering else text
