@@ -348,8 +348,14 @@ class Specification(Declaration):
         It may if they move a dose or the end of an infusion, or if they or a state decide a choice.
         """
         sources = {("input", *self.tape_input(name)) for name in (*names, *self.compartments)}
+        entries = self.tape.key[0]
+        fitted = {position for (_, part), position in self._entry_of.items() if part != "variable"}
+        for position in reversed(range(len(entries))):
+            if position in fitted and entries[position][0] not in LEAVES:
+                fitted.update(entries[position][1:])
         moved: set[int] = set()
-        for position, entry in enumerate(self.tape.key[0]):
+        for position in sorted(fitted):
+            entry = entries[position]
             if entry in sources or (entry[0] not in LEAVES and not moved.isdisjoint(entry[1:])):
                 if entry[0] in _CHOICES:
                     return True

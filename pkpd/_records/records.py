@@ -121,6 +121,8 @@ class Records:
         self.ii = self._column("II")
         self.addl = self._column("ADDL", np.int64)
         self.ss = self._column("SS", np.int64)
+        self._derived: tuple[object, list[np.ndarray]] | None = None
+        """What the last model derived, for a loop that runs it again and again."""
 
     def _column(self, name: str, dtype: type = float) -> np.ndarray:
         """A standard column, or zeros if the table lacks it."""
@@ -230,8 +232,12 @@ class Records:
 
     def derived(self, spec: Specification) -> list[np.ndarray]:
         """The inputs that a model computes from the records."""
-        assert spec.derivation is not None
-        return spec.derivation.values(lambda name: self._item(name, spec), len(self))
+        tape = spec.derivation
+        assert tape is not None
+        key = (tape, spec.compartments, tuple(map(repr, spec.categories.items())))
+        if self._derived is None or self._derived[0] != key:
+            self._derived = (key, tape.values(lambda name: self._item(name, spec), len(self)))
+        return self._derived[1]
 
     def _item(self, name: str, spec: Specification) -> np.ndarray:
         """One of `derivation.ITEMS`, which every table has, or else a column."""

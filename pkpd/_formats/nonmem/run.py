@@ -3,9 +3,8 @@
 import os
 from collections.abc import Mapping
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any
 
-import numpy as np
 import pandas as pd
 
 from dosekit._runtime.lazy import cached_property
@@ -16,38 +15,20 @@ from pkpd._formats.nonmem import outputs
 from pkpd._formats.nonmem.data.cells import DataCells
 from pkpd._formats.nonmem.data.records import record_columns
 from pkpd._formats.nonmem.model.building import ModelBuilder, ParsedStream
-from pkpd._formats.nonmem.model.observations import OUTPUT, PREDICTION
+from pkpd._formats.nonmem.model.passes import mentions
 from pkpd._formats.nonmem.model.population import RunValues
 from pkpd._formats.nonmem.stream import ControlStream
+from pkpd._formats.nonmem.tabulation import PredComparison, tabulated
 from pkpd._formats.source import ModelFileError, ModelText
-from pkpd._model.model import Model, specification_of
+from pkpd._model.model import Model
+from pkpd._model.specification import Specification
 from pkpd._records.columns.clean import CleanColumns
-from pkpd._records.names import WRITTEN
-from pkpd._records.records import Records, handed_out
-from pkpd._simulate.predict import predict
+from pkpd._records.records import handed_out
 
 if TYPE_CHECKING:
     from pkpd._population.result.fit import PopulationFit
 
 DataLike = str | os.PathLike[str] | pd.DataFrame
-
-_FLOOR = 1e-3
-"""A difference is relative to the value plus this share of the largest, since a value may be 0."""
-_PRINTED = 1e-4
-"""How far an ID or a time in a table may be from the data's: tables have five digits."""
-
-
-class PredComparison(NamedTuple):
-    """How our PRED differs from that in one of NONMEM's tables, over the observations."""
-
-    path: Path
-    rows: int
-    absolute: float
-    """The largest difference."""
-    relative: float
-    """The largest difference over the sum of NONMEM's value and a thousandth of its largest."""
-    at_same_values: bool
-    """False if NONMEM estimated the values behind its table, and no .ext file says what they came to."""
 
 
 def read_nonmem(
@@ -220,56 +201,37 @@ class NonmemRun:
             eta: As in `predict`: a table by ID, a dict, or an array with a row for each individual.
             **options: Solver settings, as in `simulate`.
         """
-        records = self.records
-        spec = self.model.trace()
-        names = spec.as_written().variables
-        values = predict(spec, records, eta, outputs=names, **options)
-        typical = values if eta is None else predict(spec, records, outputs=names, **options)
-        columns = {name: records[name] for name in records if not name.startswith(WRITTEN)}
-        columns |= {name.removeprefix(WRITTEN): records[name] for name in records if name.startswith(WRITTEN)}
-        columns |= {"PRED": typical[PREDICTION], **values.rename(columns={PREDICTION: OUTPUT})}
-        if self._parsed.code(self._values, lambda: False).mentions("COMACT"):
-            copying = self._builder(self._values, comact=1).specification()
-            saved = [name for name in copying.as_written().variables if name not in names]
-            columns |= dict(predict(copying, records, outputs=[PREDICTION, *saved], **options)[saved])
-        table = pd.DataFrame(columns)
+        table = tabulated(self._for_table, self.records, eta, options, self._while_copying)
         table.attrs = {"left_out": dict(self._left_out)}
         return table
+
+    @cached_property
+    def _for_table(self) -> Specification:
+        return self._builder(self._values).specification(for_table=True)
+
+    @cached_property
+    def _while_copying(self) -> Specification | None:
+        """The model under COMACT 1, if its code asks for that."""
+        if not mentions(self._parsed.blocks, "COMACT"):
+            return None
+        return self._builder(self._values, comact=1).specification(for_table=True)
 
     def compare_pred(self, model: Model | None = None) -> PredComparison | None:
         """With the first of the run's tables that lies beside it and has PRED. None if there is none.
 
-        It takes the values of the run's .ext file. Without one it takes those of `model`, or else the run's.
+        It takes the values of the run's .ext file. If the run estimates but has none, it takes `model`'s.
         """
         files = filter(_exists, outputs.table_files(self._parsed.stream))
-        tables = ((file, outputs.table_columns(file, ("PRED", "ID", "TIME"))) for file in files)
+        tables = ((file, outputs.table_columns(file, ("PRED", "ID"))) for file in files)
         file, theirs = next(((file, columns) for file, columns in tables if columns), (None, {}))
         if file is None:
             return None
         values, ext = self._values_from(self.estimates_file)
-        if ext is not None:
-            model = (
-                self.model if ext == self.estimates_file else Model.of(self._builder(values).specification())
-            )
-        records = Records.of(self.records)
-        count = len(records)
-        if not len(theirs["PRED"]) or len(theirs["PRED"]) % count:  # each further simulation repeats the rows
-            raise ModelFileError(
-                f"{file} has {len(theirs['PRED']):,} rows, but the data have {count:,} records."
-            )
-        if "ID" in theirs and not np.allclose(theirs["ID"][:count], records.covariate("ID"), _PRINTED):
-            raise ModelFileError(f"{file} is not of these data: its IDs differ.")
-        spec = specification_of(model or self.model)
-        classes = [{spec.mixture: k} for k in range(1, len(spec.shares) + 1)] if spec.mixture else [None]
-        rows = records.measured
-        wanted = theirs["PRED"][:count][rows]
-        ours = [predict(spec, self.records, own, outputs=PREDICTION).to_numpy()[rows, 0] for own in classes]
-        # In a mixture NONMEM's PRED is that of each individual's likeliest class, which is the nearest one.
-        gaps = np.min(abs(np.array(ours) - wanted), axis=0)
-        sizes = abs(wanted) + _FLOOR * abs(wanted).max(initial=0) + np.finfo(float).tiny
-        largest = (float(each.max(initial=0)) for each in (gaps, gaps / sizes))
-        at_same_values = ext is not None or not self._parsed.steps.moves_values
-        return PredComparison(file, len(wanted), *largest, at_same_values)
+        spec = self._for_table if ext == self.estimates_file else self._builder(values).specification(True)
+        is_estimated = self._parsed.steps.moves_values
+        if ext is None and is_estimated and model is not None:
+            spec = spec.with_values(model.parameters, model.omega)
+        return PredComparison.of(spec, self.records, file, theirs, ext is not None or not is_estimated)
 
     def fit(self, **options: Any) -> "PopulationFit":
         """Fit the model from its initial values, by its $ESTIMATION and $COVARIANCE.

@@ -7,6 +7,9 @@ from typing import NamedTuple
 
 from pkpd._formats.source import ModelFileError, ModelText
 
+MAX_RECORDS = 5000
+"""The manual states it."""
+
 CODE_RECORDS = ("PRED", "PK", "DES", "ERROR", "MIX", "INFN")
 
 _OF_THE_MODEL = (*CODE_RECORDS, "SUBROUTINES", "MODEL", "ABBREVIATED")
@@ -176,7 +179,9 @@ class ControlStream:
     @classmethod
     def of(cls, source: ModelText) -> "ControlStream":
         problems: list[list[ControlRecord]] = [[]]
-        for record in _records(source):
+        for count, record in enumerate(_records(source)):
+            if count == MAX_RECORDS:
+                raise record.error(f"The control stream has more than {MAX_RECORDS:,} records.")
             if record.name == "PROBLEM" and any(each.name == "PROBLEM" for each in problems[-1]):
                 problems.append([])
             problems[-1].append(record)

@@ -27,6 +27,13 @@ from pkpd._model.memory.formulas import (
 from pkpd._model.memory.regimens import under_regimens
 from pkpd._model.specification import RegimenForm, Specification
 
+MAX_CARRIED = 500
+"""The manual states it."""
+
+_DEEPEST_RECALL = 6
+"""A variable that is set from another's previous value holds the data of both, and so on down a chain. Beyond
+so many links a compartment is cheaper."""
+
 _RECENT_MODELS = 8
 """How many stay resolved for some further variables, for a loop that asks for the same again and again."""
 
@@ -41,6 +48,8 @@ def resolved(written: Specification, wanted: Collection[str] = ()) -> Specificat
     """It has the `wanted` variables, and those others that need no further input or compartment."""
     if written.rules != "nonmem" and not written.carried:
         return written
+    if len(written.carried) > MAX_CARRIED:
+        raise InputError(f"{written.name} carries more than {MAX_CARRIED} variables from record to record.")
     if written.rules != "nonmem":  # `predict` gives them all
         wanted = written.variables
     return _Resolver(written, wanted).specification()
@@ -96,10 +105,11 @@ class _Resolver:
         """The input that stands for each expression of the data."""
 
     def specification(self) -> Specification:
-        while self.waiting:
+        for _ in range(_DEEPEST_RECALL):
             self._take_those_of_data()
-            if self.waiting:
-                self._take_next()
+            self._take_next()
+        for name in list(self.waiting):
+            self._store(name, self.waiting.pop(name))
         self._derive_columns()
         written = self.written
         used = names_in([self.formulas[label] for label in self.needed])
@@ -164,12 +174,18 @@ class _Resolver:
                 if latch.sets.op != "literal":
                     replacements[final] = now
             else:
-                self.stored.append(PREVIOUS + name)
-                self.formulas[PREVIOUS + name, "ddt"] = self.graph.zero
-                self.formulas[PREVIOUS + name, "memory"] = final
-                self.needed += [(PREVIOUS + name, "ddt"), (PREVIOUS + name, "memory")]
-        self.formulas = replaced(self.formulas, replacements)
-        self.waiting = replaced(self.waiting, replacements)
+                self._store(name, final)
+        if replacements:
+            self.formulas = replaced(self.formulas, replacements)
+            self.waiting = replaced(self.waiting, replacements)
+
+    def _store(self, name: str, final: Expr) -> None:
+        """Keep a variable in a compartment."""
+        compartment = PREVIOUS + name
+        self.stored.append(compartment)
+        self.formulas[compartment, "ddt"] = self.graph.zero
+        self.formulas[compartment, "memory"] = final
+        self.needed += [(compartment, "ddt"), (compartment, "memory")]
 
     def _from_held_data(self, name: str, latch: Latch) -> tuple[Expr, Expr]:
         """A variable after this record and before it, from the data of the last record that set it."""

@@ -97,7 +97,28 @@ EXT = """TABLE NO. 1: Problem=1
  -1000000000 1.5E+00 2.5E+00 1.0E-01 2.0E-01 3.5
 """
 COV = "TABLE NO. 1\n NAME THETA1 OMEGA(1,1)\n THETA1 1E-2 1E-3\n OMEGA(1,1) 1E-3 1E-2\n"
-ODD = ["0", "-1", "1E999", "9" * 30, "1E-999", "INF", "NAN", "(", ")", "()", ",", "=", "'", '"', "&", ";", "\n", "$", "é", "²"]
+ODD = [
+    "0",
+    "-1",
+    "1E999",
+    "9" * 30,
+    "1E-999",
+    "INF",
+    "NAN",
+    "(",
+    ")",
+    "()",
+    ",",
+    "=",
+    "'",
+    '"',
+    "&",
+    ";",
+    "\n",
+    "$",
+    "é",
+    "²",
+]
 PIECES = re.compile(r"\w+|\s+|.")
 
 
@@ -106,8 +127,16 @@ def mutated(text, rng):
     for _ in range(rng.choice([1, 1, 2, 4])):
         at = rng.randrange(len(pieces))
         other = rng.randrange(len(pieces))
-        alike = [piece for piece in pieces if piece[:1].isdigit() == pieces[at][:1].isdigit() and piece.isalnum()]
-        edits = [[], [rng.choice(ODD)], [pieces[at], rng.choice(ODD)], pieces[other : other + 8], [rng.choice(alike)]]
+        alike = [
+            piece for piece in pieces if piece[:1].isdigit() == pieces[at][:1].isdigit() and piece.isalnum()
+        ]
+        edits = [
+            [],
+            [rng.choice(ODD)],
+            [pieces[at], rng.choice(ODD)],
+            pieces[other : other + 8],
+            [rng.choice(alike)],
+        ]
         pieces[at : at + 1] = rng.choice(edits)
     return "".join(pieces)
 

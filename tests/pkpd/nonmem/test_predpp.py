@@ -21,7 +21,9 @@ def rates(model):
     size = len(spec.compartments)
     columns = []
     for amounts in np.eye(size):
-        inputs = {("y", i): x for i, x in enumerate(amounts)} | {("p", j): x for j, x in enumerate(spec.values())}
+        inputs = {("y", i): x for i, x in enumerate(amounts)} | {
+            ("p", j): x for j, x in enumerate(spec.values())
+        }
         results = dict(zip(spec.results, compiler.evaluate(spec.tape, inputs), strict=True))
         columns.append([results[name, "ddt"] for name in spec.compartments])
     return np.transpose(columns)
@@ -95,7 +97,9 @@ def test_doses_scales_and_the_default_compartments(read):
     expected = [(50 - gut) / 4, gut, 7, 25 * (1 - np.exp(-0.2)) / 0.1]
     np.testing.assert_allclose(run.table().query("MDV == 0")["PRED"], expected)
     # Without a cmt a regimen doses the default compartment too, and an equal one with cmt=1 does not.
-    assert pkpd.simulate(run.model, pkpd.doses(0, 100), [5], method="exact")["Y"] == pytest.approx(expected[0])
+    assert pkpd.simulate(run.model, pkpd.doses(0, 100), [5], method="exact")["Y"] == pytest.approx(
+        expected[0]
+    )
     assert pkpd.simulate(run.model, pkpd.doses(0, 100, cmt=1), [5], method="exact")["Y"] == 0
 
 

@@ -1,6 +1,5 @@
 """The functions of abbreviated code, in terms of those that compile."""
 
-import functools
 from collections.abc import Callable
 
 from pkpd._formats.syntax import Apply, Call, Number, Tree, apply
@@ -57,7 +56,7 @@ def meaning(call: Call) -> Tree | None:
     name = call.name
     arguments = call.arguments
     if name in _OF_SEVERAL and len(arguments) > 1:
-        return functools.reduce(lambda left, right: apply(_OF_SEVERAL[name], left, right), arguments)
+        return _in_halves(_OF_SEVERAL[name], arguments)
     if name in ("MOD", "DMOD") and len(arguments) == 2:
         return apply("fmod", *arguments)
     if len(arguments) != 1:
@@ -66,6 +65,14 @@ def meaning(call: Call) -> Tree | None:
         return _PROTECTED[name](arguments[0])
     plain = _PLAIN.get(name) or _PLAIN.get(name.removeprefix("D"))  # DEXP is EXP in double precision
     return None if plain is None else apply(plain, *arguments)
+
+
+def _in_halves(function: str, arguments: tuple[Tree, ...]) -> Tree:
+    """A long list then makes no deep tree."""
+    middle = len(arguments) // 2
+    if not middle:
+        return arguments[0]
+    return apply(function, _in_halves(function, arguments[:middle]), _in_halves(function, arguments[middle:]))
 
 
 def protected(operation: Apply) -> Tree:

@@ -15,6 +15,7 @@ from pkpd._formats.program import Program, Worked
 from pkpd._formats.source import ModelText
 from pkpd._formats.syntax import Apply, Call, Command, Name, Text, Tree, apply
 from pkpd._model.memory.derivation import COUNTERS, NEW_INDIVIDUAL, PREVIOUS
+from pkpd._model.memory.resolve import MAX_CARRIED
 
 ESTIMATING = 2
 SIMULATING = 4
@@ -101,9 +102,17 @@ class NonmemProgram(Program):
         self.block = block.name
         self.run(block.statements)
 
+    def value_or_zero(self, name: str) -> Expr:
+        variable = self.variables.get(name)
+        return self.graph.zero if variable is None else variable.value
+
     def previous(self, name: str, line: int = 0) -> Expr:
         """A variable as the record before left it."""
         self.recalled.setdefault(name, line)
+        if len(self.recalled) > MAX_CARRIED:
+            raise self.source.error(
+                line, f"More than {MAX_CARRIED} variables keep a value from an earlier record."
+            )
         value = self.input(PREVIOUS + name)
         if name in self.occasion.first_values:
             return self.input(NEW_INDIVIDUAL).equals(0).where(self.occasion.first_values[name], value)

@@ -8,6 +8,7 @@ from pkpd._formats.parsing import Token
 
 MAX_TOKENS = 10_000
 """In one statement, after its replacements."""
+MAX_REPLACEMENTS = 2000
 _MOST_CHOICES = 2000
 
 _DOTTED = r"\.(?:EQN?|NEN?|LT|LE|GT|GE|AND|OR|NOT)\."
@@ -85,8 +86,11 @@ class Abbreviations:
         text = record.text.upper()
         position = 0
         option = ""
+        line = record.line
+        counted = 0
         while word := _WORD.match(text, position):
-            line = record.line + text.count("\n", 0, word.start(1))
+            line += text.count("\n", counted, word.start(1))
+            counted = word.start(1)
             if (named := in_full(word[1], _OPTIONS)) in _OPTIONS and (
                 named == word[1] or option != "DECLARE"
             ):
@@ -127,6 +131,8 @@ class Abbreviations:
         if not texts or not texts[0][0].isalpha():
             raise record.error("What REPLACE replaces must start with a name.", line)
         self._replacements.append((texts, new))
+        if len(self._replacements) > MAX_REPLACEMENTS:
+            raise record.error(f"There are more than {MAX_REPLACEMENTS:,} replacements.", line)
         if right and len(texts) == 1 and right[2].strip().isdecimal():  # ETA_CL=ETA(1) is a label too
             self.subscripts.setdefault((right[1], texts[0]), int(right[2][:_MOST_CHOICES]))
 

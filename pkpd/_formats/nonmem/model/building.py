@@ -135,14 +135,17 @@ class ModelBuilder:
         self.left_out: dict[str, str] = {}
         """The variables that cannot be given and that the model does not need, with the reasons."""
 
-    def specification(self) -> Specification:
+    def specification(self, for_table: bool = False) -> Specification:
+        """`for_table`, it has the variable `PREDICTION` too."""
         program = self.program
         self._note_refusals()
         if self.parsed.stream.first("SIMULATION") and self.code.mentions("ICALL", REPLICATE):
             self._follow_simulation()
         if kept := names_in(self.outcome.dynamics.values()).intersection(self.values.eps_names):
             raise self.source.error(0, f"The residual {min(kept)} can be used only in $ERROR or $PRED.")
-        names = [name for name in program.variables if _VARIABLE.fullmatch(name)]
+        names = [
+            name for name in program.variables if _VARIABLE.fullmatch(name) and (for_table or name != OUTPUT)
+        ]
         values = self.residuals.without([program[name] for name in names])
         variables = {PREDICTION if x == OUTPUT else x: value for x, value in zip(names, values, strict=True)}
         finals = self.outcome.finals

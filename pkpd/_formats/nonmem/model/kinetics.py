@@ -79,7 +79,7 @@ class Kinetics:
         for number, amount in enumerate(self.amounts, 1):
             others = {structure.central: ["SC"], structure.count + 1: ["S0"]}.get(number, [])
             scaled.append(amount / (self._given(f"S{number}", *others) or 1))
-        if program.words.columns.keys().isdisjoint(("CMT", "PCMT")):
+        if len(scaled) == 1 or program.words.columns.keys().isdisjoint(("CMT", "PCMT")):
             return scaled[structure.default_observation - 1]
         stated = program.input(OBSERVED_COMPARTMENT)
         observed = program.assign("observed", stated.equals(0).where(structure.default_observation, stated))
@@ -99,7 +99,7 @@ class Kinetics:
         count = self.structure.count
         if program.block == "DES":
             names = [element("DADT", number) for number in range(1, count + 1)]
-            slopes = [graph.zero if name not in program else program[name] for name in names]
+            slopes = [program.value_or_zero(name) for name in names]
             eliminated = -graph.sum(slopes)
         else:
             *slopes, eliminated = self._slopes(self._flows())

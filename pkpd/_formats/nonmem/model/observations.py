@@ -71,7 +71,7 @@ class Epsilons:
 
 def kind_of_y(program: NonmemProgram, stated: int) -> Expr:
     """F_FLAG, unless $ESTIMATION has `stated` what Y is."""
-    return program["F_FLAG"] if "F_FLAG" in program and not stated else program.graph.literal(stated)
+    return program.graph.literal(stated) if stated else program.value_or_zero("F_FLAG")
 
 
 def parts_of_y(program: NonmemProgram, residuals: Epsilons, stated: int) -> dict[str, Expr]:
@@ -88,9 +88,13 @@ def parts_of_y(program: NonmemProgram, residuals: Epsilons, stated: int) -> dict
             if not residuals.is_normal(value):
                 parts["draw"] = residuals.drawn(value)
     if not kind.is_literal(0):
-        may_be_doubled = MINUS_TWICE_LOG in (possible_values(kind) or [MINUS_TWICE_LOG])
+        possible = possible_values(kind)
+        may_be_doubled = MINUS_TWICE_LOG in (possible or [MINUS_TWICE_LOG])
         is_doubled = kind.equals(MINUS_TWICE_LOG) if may_be_doubled else program.graph.zero
         parts["log_likelihood"] = is_doubled.where(-prediction / 2, prediction.apply("log"))
         if "variance" in parts:
-            parts["family"] = kind.equals(0).where(EndpointFamily.NORMAL, EndpointFamily.LIKELIHOOD)
+            family = kind.equals(0).where(EndpointFamily.NORMAL, EndpointFamily.LIKELIHOOD)
+            parts["family"] = (
+                kind if possible == {EndpointFamily.NORMAL, EndpointFamily.LIKELIHOOD} else family
+            )
     return parts
