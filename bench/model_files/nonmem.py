@@ -7,7 +7,10 @@ control streams alone.
 
 import json
 import sys
+import tempfile
 import time
+import warnings
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -22,7 +25,9 @@ FLOOR = 1e-3
 """A gap is relative to the value plus this share of the largest."""
 OBJECTIVE_TOLERANCE = 1e-3
 ERROR_TOLERANCE = 0.02
-SAME_MINIMUM = 0.01
+SAMPLING_TOLERANCE = 1.0
+"""Two objectives by importance sampling each have a Monte Carlo error of some tenths."""
+SAME_MINIMUM = 0.001
 """Standard errors are compared only if the objectives are this close."""
 
 
@@ -72,26 +77,56 @@ def by_name(values: dict) -> dict[str, float]:
     return {name: x for name, x in named.items() if x is not None}
 
 
+def objective_at_estimates(folder: Path, known: dict) -> float:
+    """At NONMEM's final estimates."""
+    lines = [("ITERATION", "-1000000000")]
+    lines += [(f"THETA{k}", x) for k, x in enumerate(known["final"]["theta"], 1)]
+    for name in ("sigma", "omega"):
+        for i, row in enumerate(known["final"].get(name) or (), 1):
+            lines += [(f"{name.upper()}({i},{j})", x) for j, x in enumerate(row[:i], 1)]
+    with tempfile.TemporaryDirectory() as scratch:
+        ext = Path(scratch, "model.ext")
+        ext.write_text(
+            "\n".join(" ".join(map(str, row)) for row in zip(*lines, strict=True)), encoding="utf-8"
+        )
+        run = pkpd.read_nonmem(folder / "model.ctl", estimates=ext)
+    keywords = run._to_fit(method_is_given=False)[1] | {"max_iterations": 0, "covariance": None}
+    model = run.model if run._to_fit(False)[0].trace().estimation.priors else without_priors(run.model)
+    return pkpd.fit_population(model, run.records, **keywords).objective
+
+
+def without_priors(model: pkpd.Model) -> pkpd.Model:
+    spec = model.trace()
+    return pkpd.Model.of(replace(spec, estimation=replace(spec.estimation, priors=())))
+
+
 def fit_line(folder: Path) -> tuple[bool, str]:
     known = json.loads((folder / "results.json").read_text(encoding="utf-8"))
     run = pkpd.read_nonmem(folder / "model.ctl")
     start = time.process_time()
-    fit = run.fit()
+    with warnings.catch_warnings(action="ignore", category=pkpd.ConvergenceWarning):
+        fit = run.fit()
     seconds = time.process_time() - start
     excess = fit.objective - known["ofv"]
-    line = f"{fit.method:8} objective {fit.objective:11.3f}, {excess:+9.3f} from NONMEM's, {seconds:6.2f} s"
+    line = f"{fit.method:7} {seconds:5.2f} s; objective less NONMEM's: {excess:+.4f} after the fit"
     if fit.method in ("saem", "imp"):
-        return True, f"{line} (by sampling)"
-    passes = excess <= OBJECTIVE_TOLERANCE
+        return abs(excess) <= SAMPLING_TOLERANCE, line
+    at_theirs = objective_at_estimates(folder, known) - known["ofv"]
+    line += f", {at_theirs:+.4f} at its estimates"
+    allowed = OBJECTIVE_TOLERANCE * (known["subjects"] if fit.method == "laplace" else 1)
+    passes = excess <= OBJECTIVE_TOLERANCE and abs(at_theirs) <= allowed
     if known.get("se") and abs(excess) <= SAME_MINIMUM:
         theirs = by_name(known["se"])
-        gaps = [
-            abs(size / theirs[name] - 1) for name, size in fit.standard_errors.items() if theirs.get(name)
-        ]
-        worst = np.max(gaps) if gaps else np.nan
-        passes &= bool(worst <= ERROR_TOLERANCE)
-        line += f", standard errors within {worst:.1%}"
-    return passes, line + ("" if fit.converged else ", not converged")
+        gaps = {
+            name: abs(size / theirs[name] - 1)
+            for name, size in fit.standard_errors.items()
+            if theirs.get(name)
+        }
+        if gaps:
+            worst = max(gaps, key=lambda name: np.nan_to_num(gaps[name], nan=np.inf))
+            passes &= bool(gaps[worst] <= ERROR_TOLERANCE)
+            line += f"; standard errors within {gaps[worst]:.1%} ({worst})"
+    return passes, line + ("" if fit.converged else "; not converged")
 
 
 def check_fits(folder: Path) -> bool:

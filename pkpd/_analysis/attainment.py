@@ -53,7 +53,7 @@ def attainment(
     checks.keywords(settings, _SETTINGS, attainment)
     goals = as_targets(targets)
     candidates = as_regimens(regimens)
-    spec = specification_of(model)
+    spec = specification_of(model, [goal.output for goal in goals])
     check_dosing(spec, candidates, goals)
     seed = rng if isinstance(rng, int | np.integer) else draws.key(rng)
     # Each target solves the model for itself. These times only make the run begin early enough.

@@ -159,7 +159,8 @@ class Forecast:
     def _present(self) -> engine.Suspended:
         """Each run at its origin."""
         count = self.plan.count
-        design = self._past.until(self.origin, self.futures).under(self.problem.design.spec)
+        spec = self.problem.design.spec.with_clocks_of(self.futures.spec)
+        design = self._past.until(self.origin, self.futures).under(spec)
         schedule_of = np.arange(len(self.patients)).repeat(count)
         inputs = self.problem.inputs(self.patients.repeat(count), self.points, schedule_of)
         job = design.job(

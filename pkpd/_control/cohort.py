@@ -112,7 +112,9 @@ class Cohort:
         """
         compartments = self._spec.compartments
         if name not in self.outputs and name not in compartments:
-            check_names([name], (*self.outputs, *compartments, *self._spec.inputs), "name")
+            self._spec.check_meaning([name])
+            given = [own for own in self._spec.inputs if own not in self._spec.derived]
+            check_names([name], (*self.outputs, *compartments, *given), "name")
             return self._subjects.shown(name).copy()
         if name in self.outputs:
             return self._read(name).copy()
@@ -170,7 +172,7 @@ class Cohort:
     def dose(
         self,
         amt: ArrayLike | Regimen,
-        cmt: Compartment = 1,
+        cmt: Compartment | None = None,
         *,
         per: str | None = None,
         where: WhereLike = None,
@@ -182,9 +184,11 @@ class Cohort:
         whose times count from now.
         """
         if isinstance(amt, Regimen):
-            if shape or per is not None or cmt != 1:
+            if shape or per is not None or cmt is not None:
                 raise InputError("A regimen has its own cmt, per, rate and so on. Give them to pkpd.doses.")
             return self._follow(amt, self._chosen(where))
+        if cmt is None:
+            cmt = self._spec.default_state + 1
         if not isinstance(cmt, str | int | np.integer):
             raise InputError("cmt must be one compartment's name or number. Dose each in turn, with where=.")
         if shape:

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from pkpd._design.regimen import Regimen, open_ended
-from pkpd._design.schedules import compartment_of
+from pkpd._design.schedules import states_of
 from pkpd._model.specification import Specification
 
 
@@ -26,11 +26,10 @@ class DoseList(NamedTuple):
 
     @classmethod
     def of(cls, spec: Specification, regimen: Regimen) -> "DoseList":
-        states = {label: compartment_of(spec, label) for label in set(regimen.cmt)}
         return cls(
             time=regimen.time,
             amt=regimen.amt,
-            state=np.array([states[label] for label in regimen.cmt], np.int64),
+            state=np.array(states_of(spec, regimen), np.int64),
             rate=regimen.rate,
             duration=regimen.duration,
             ii=regimen.ii,

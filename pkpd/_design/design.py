@@ -115,6 +115,7 @@ class Design:
 
         The regimens' times, and `changes` of occasion, count from the origins. It samples at the origins.
         """
+        past._check_nothing_held()
         scales = tuple(dict.fromkeys(name for regimen in regimens for name in scales_of(regimen)))
         each = [schedules.regimen_doses(past.spec, regimen, scales) for regimen in regimens]
         stacked = events.stack([_with_occasions(doses.events, changes) for doses in each])
@@ -319,6 +320,19 @@ class Design:
         pieces = engine.run(self.spec.system, job, options).exposure
         assert pieces is not None
         return pieces
+
+    def _check_nothing_held(self) -> None:
+        """A regimen knows only the present covariates, and not those that an earlier record had."""
+        rows = self.covariates
+        if self.spec.derivation is None or rows is None:
+            return
+        for name in self.spec.derivation.held_columns.intersection(rows.names):
+            column = rows.values[:, rows.names.index(name)]
+            if (column != column[rows.starts[:-1]].repeat(np.diff(rows.starts))).any():
+                raise InputError(
+                    f"{self.spec.name} keeps {name} from an earlier record, and {name} changes, so a regimen "
+                    "cannot go on from these records. Add the future doses to them, and use predict."
+                )
 
     def _samples(self, inputs: Inputs) -> tuple[np.ndarray, np.ndarray | None]:
         """A job's `samples` and `sample_start`."""

@@ -218,13 +218,22 @@ class Program:
         values = [result.value for result in worked.values()]
         key = entries_of(values, lambda node: ("input", *declared.tape_input(self.inputs[node])))
         terms = {label: result.term for label, result in worked.items()}
-        listing = Listing(tuple(self._lister.definitions), terms, dict(comments or {}))
+        known = declared.arguments
+        definitions = (each._replace(term=_within(each.term, known)) for each in self._lister.definitions)
+        listing = Listing(tuple(definitions), terms, dict(comments or {}))
         return Specification.of(declared, compiler.Trace(key, [], None), tuple(worked), listing)
 
     def _named(self, label: Label, value: Expr) -> Worked:
         """A result as the variable of its own name, if that is what it is."""
         variable = self.variables.get(label[0])
         return variable if variable and variable.value is value else self.work(value)
+
+
+def _within(term: Term, names: set[str]) -> Term:
+    """A step that no result needs may read what is not declared, such as an EPS. That becomes 0."""
+    if isinstance(term, Formula):
+        return Formula(term.function, tuple(_within(operand, names) for operand in term.operands))
+    return 0.0 if isinstance(term, str) and term not in names else term
 
 
 def _as_written(function: str, operands: Sequence[Worked], value: Expr) -> Term:

@@ -24,7 +24,7 @@ from pkpd._model.endpoints import ERROR_PARTS, OBSERVED, EndpointFamily, familie
 from pkpd._model.equations import Label
 from pkpd._model.excerpts import Excerpt
 from pkpd._model.listing import Listing, Traced
-from pkpd._model.memory.derivation import PREVIOUS
+from pkpd._model.memory.derivation import PREVIOUS, Derivation
 
 MODIFIERS = {
     "lag": engine.LAG,
@@ -172,12 +172,25 @@ class Specification(Declaration):
     def _without_records(self) -> "Specification":
         assert self.regimen_form is not None
         tape, results, lacking = self.regimen_form
-        self._check_meaning([label for label in lacking if label[1] in _OF_A_COMPARTMENT], lacking)
-        return replace(self, tape=tape, results=results, lacking=lacking, regimen_form=None)
+        self.check_meaning([label for label in lacking if label[1] in _OF_A_COMPARTMENT], lacking)
+        idle = self.derivation and Derivation(self.derived, (), (), ())  # its inputs only keep their places
+        return replace(self, tape=tape, results=results, lacking=lacking, regimen_form=None, derivation=idle)
 
-    def _check_meaning(self, labels: Iterable[Quantity], lacking: Mapping[Label, str]) -> None:
+    def with_clocks_of(self, other: "Specification") -> "Specification":
+        """Keeping each dose clock that `other` reads, so that a run of `other` can resume one of this."""
+        entries, positions = self.tape.key
+        clocks = {("input", *clock): name for name, clock in clocks_of(self.compartments).items()}
+        missing = [entry for entry in other.tape.key[0] if entry in clocks and entry not in entries]
+        if not missing:
+            return self
+        key = ((*entries, *missing), (*positions, *range(len(entries), len(entries) + len(missing))))
+        labels = [(f"({clocks[entry]})", "variable") for entry in missing]
+        return replace(self, tape=replace(self.tape, key=key), results=(*self.results, *labels))
+
+    def check_meaning(self, labels: Iterable[Quantity], lacking: Mapping[Label, str] | None = None) -> None:
+        """Refuse any that are `lacking`."""
         for label in labels:
-            for (name, part), cause in lacking.items():
+            for (name, part), cause in (lacking or self.lacking).items():
                 if label in (name, (name, part)):
                     subject = f"The {part} of {name}" if part in _OF_A_COMPARTMENT else name
                     raise InputError(
@@ -278,7 +291,7 @@ class Specification(Declaration):
         """For a `Request`. An output hides a compartment of the same name."""
         for quantity in quantities:
             if quantity not in self.quantities:
-                self._check_meaning([quantity], self.lacking)
+                self.check_meaning([quantity])
                 check_names([quantity], (*self.outputs, *self.variables, *self.compartments), "output")
         return tuple(map(self.quantities.index, quantities))
 

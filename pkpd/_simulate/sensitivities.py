@@ -42,7 +42,7 @@ def sensitivities(
         `result["cp"]` for all of one output's.
     """
     settings = engine.Options.of(options, sensitivities)
-    spec = specification_of(model)
+    spec = specification_of(model, outputs)
     names = spec.selected(outputs)
     spec.variability(omega)
     directions = _directions(spec, by)

@@ -187,7 +187,7 @@ def stream(
         model, doses, times, parameters, omega, rng, outputs, at_dose, occasions, **options: As in `simulate`.
     """
     settings = engine.Options.of(options, stream)
-    spec = specification_of(model)
+    spec = specification_of(model, outputs)
     names = spec.selected(outputs)
     regimen = as_regimen(doses)
     design = regimen_design(spec, regimen, times, at_dose, occasions)

@@ -91,7 +91,8 @@ def recommend(
         typer.Option(help="The intervals to try, as in 8,12. Without it, each dose is given once."),
     ] = None,
     cmt: Annotated[
-        str | None, typer.Option(help="The compartment that they enter. By default, the first.")
+        str | None,
+        typer.Option(help="The compartment that they enter. By default, the model's own or the first."),
     ] = None,
     duration: Annotated[float, typer.Option(min=0, help="The length of each infusion; 0 for a bolus.")] = 0.0,
     per: Annotated[str | None, typer.Option(help="A column that multiplies the amounts, such as WT.")] = None,
@@ -141,7 +142,7 @@ def recommend(
     if regimens is not None:
         candidates |= _regimens.listed(Records.of(regimens, dayfirst=dayfirst, decimal=decimal), chosen)
     if dose is not None:
-        compartment = cmt or "1"
+        compartment = cmt or str(chosen.trace().default_state + 1)
         how = _regimens.Administration(
             cmt=int(compartment) if compartment.isdecimal() else compartment, duration=duration, per=per
         )

@@ -71,7 +71,7 @@ def listed(table: Records, model: pkpd.Model) -> dict[str, pkpd.Regimen]:
         columns["addl"] = table.addl
     if (durations := table.durations(())) is not None:
         columns["duration"] = durations
-    columns["cmt"] = table.compartments(model.compartments) + 1
+    columns["cmt"] = table.compartments(model.compartments, model.trace().default_state) + 1
     return {
         str(name): pkpd.doses(**{key: column[first:end] for key, column in columns.items()})
         for name, first, end in zip(table.ids, table.offsets, table.offsets[1:], strict=False)

@@ -59,6 +59,16 @@ class Derivation:
         """The columns and items that it reads."""
         return [entry[1] for entry in self.entries if entry[0] == "input"]
 
+    @property
+    def held_columns(self) -> set[str]:
+        """The columns that it keeps from some kind of record, such as a patient's first or the last dose."""
+        read: list[set[str]] = []
+        for operation, *operands in self.entries:
+            of_operands = [] if operation in ("input", "literal", "previous") else [read[x] for x in operands]
+            read.append({operands[0]} if operation == "input" else set().union(*of_operands))
+        held = [read[value] for condition, value in self.memories if not read[condition].isdisjoint(ITEMS)]
+        return set().union(*held) - set(ITEMS)
+
     def values(self, column: Callable[[str], np.ndarray], count: int) -> list[np.ndarray]:
         """Each of `names` on `count` records."""
         known: dict[int, np.ndarray] = {}

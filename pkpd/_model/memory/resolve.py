@@ -46,7 +46,7 @@ class InitialFromMemory(InputError):
 
 def resolved(written: Specification, wanted: Collection[str] = ()) -> Specification:
     """It has the `wanted` variables, and those others that need no further input or compartment."""
-    if written.rules != "nonmem" and not written.carried:
+    if written.rules != "nonmem" and not written.carried and BY_RECORDS not in written.covariates:
         return written
     if len(written.carried) > MAX_CARRIED:
         raise InputError(f"{written.name} carries more than {MAX_CARRIED} variables from record to record.")

@@ -153,6 +153,27 @@ def test_a_regimen_takes_the_last_dose_from_its_clocks(read):
         np.testing.assert_allclose(values, absorbed + (times > 2) * 10 * np.exp(-k * (times - 2)), rtol=1e-5)
 
 
+@pytest.mark.slow
+def test_a_forecast_goes_on_from_the_last_dose_of_the_records(read):
+    stream = TRANSIT.replace("K = THETA(1)", "K = THETA(1)*EXP(ETA(1))") + "$OMEGA 1E-12\n"
+    run = read(stream, "1,0,100,1,0,.\n1,0.5,10,2,0,.\n1,1,.,2,0,70")
+    target = pkpd.Target("Y", "value", 2, low=0)
+    advice = pkpd.recommend(pkpd.estimate(run.model, run.records), pkpd.doses(0, 0, "central"), target, rng=1)
+    expected = 100 / 0.9 * (np.exp(-0.3) - np.exp(-3)) + 10 * np.exp(-0.25)
+    assert advice.table["median"].iloc[0] == pytest.approx(expected, rel=1e-4)
+
+
+@pytest.mark.slow
+def test_a_fit_is_saved_and_written_as_python_with_its_memory(read, tmp_path):
+    run = read(STREAM + "$ESTIMATION METHOD=1 MAXEVAL=0\n", DATA)
+    run.fit().save(tmp_path / "fit.npz")
+    names = {}
+    exec(pkpd.PopulationFit.load(tmp_path / "fit.npz").model.to_python(), names)
+    np.testing.assert_allclose(
+        pkpd.predict(names["run1"], run.records)["Y"], by_hand(run.records, [0, 0])["Y"]
+    )
+
+
 def test_what_hangs_on_the_samples_is_refused_under_a_regimen(read):
     with pytest.raises(InputError, match=r"Y in run1 depends on the previous record's OLD, which a regimen"):
         pkpd.simulate(read(STREAM).model, pkpd.doses(0, 100), [1], {"WT": 70})

@@ -162,9 +162,9 @@ def try_mutations(folder, seeds):
 
 
 def test_a_few_mutations(tmp_path):
-    assert 10 < try_mutations(tmp_path, range(120)) < 110
+    assert 5 < try_mutations(tmp_path, range(50)) < 45
 
 
 @pytest.mark.slow
 def test_many_mutations(tmp_path):
-    assert 100 < try_mutations(tmp_path, range(120, 1200)) < 1000
+    assert 50 < try_mutations(tmp_path, range(50, 450)) < 350

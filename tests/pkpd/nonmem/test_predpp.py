@@ -101,6 +101,7 @@ def test_doses_scales_and_the_default_compartments(read):
         expected[0]
     )
     assert pkpd.simulate(run.model, pkpd.doses(0, 100, cmt=1), [5], method="exact")["Y"] == 0
+    assert pkpd.Cohort(run.model).dose(100).advance(5)["gut"] == pytest.approx(gut)
 
 
 def test_the_output_compartment_collects_only_while_it_is_on(read):
