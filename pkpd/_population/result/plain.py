@@ -13,7 +13,7 @@ from dosekit._compiler import Trace
 from pkpd._model.categories import Category
 from pkpd._model.effects import Omega
 from pkpd._model.estimation import Estimation, NormalPrior, WishartPrior
-from pkpd._model.listing import Defined, Definition, Formula, Listing
+from pkpd._model.listing import Defined, Definition, Formula, Listing, Traced
 from pkpd._model.specification import Specification
 from pkpd._population.question import Estimates, Finding, Question, SubjectEstimates, Trouble
 from pkpd._records.records import Records
@@ -36,6 +36,7 @@ _CLASSES: dict[str, Callable[..., object]] = {
     "normal prior": NormalPrior,
     "wishart prior": WishartPrior,
     "listing": Listing,
+    "traced": Traced,
     "definition": Definition,
     "defined": Defined,
     "formula": Formula,
@@ -91,6 +92,8 @@ def _arguments(value: Any) -> dict[str, object]:
         return {"names": value.names, "matrix": value.matrix, "aliases": value.aliases}
     if isinstance(value, Category):
         return {"name": value.name, "texts": value.texts}
+    if isinstance(value, Traced):  # the function stays behind
+        return {}
     if isinstance(value, enum.Enum):
         return {"value": value.value}
     if isinstance(value, engine.Options):

@@ -12,7 +12,7 @@ from dosekit._compiler import NUMERIC
 from dosekit._compiler.tape import MAX_OPERATIONS
 from dosekit._compiler.tracing.ufuncs import UFUNCS
 from dosekit.errors import InputError
-from pkpd._model.listing import Defined, Formula, Term
+from pkpd._model.listing import Defined, Formula, Term, Traced
 from pkpd._model.memory.resolve import resolved
 from pkpd._model.specification import Specification
 from pkpd._population.question import METHODS, Estimates, Finding
@@ -83,7 +83,9 @@ def _checked_model(spec: Specification) -> Specification:
             valid = len(rest) == _OPERANDS.get(operation) and _are_below(rest, position)
         _check(valid, "equations")
     _check(_are_below(list(results), len(entries)), "equations")
-    if spec.listing is not None:
+    if isinstance(spec.listing, Traced):
+        _check(spec.listing.function is None, "formulas")
+    elif spec.listing is not None:
         terms = [definition.term for definition in spec.listing.definitions]
         _check(all(_is_term(term, names, k) for k, term in enumerate(terms)), "formulas")
         _check(all(_is_term(term, names, len(terms)) for term in spec.listing.results.values()), "formulas")
