@@ -42,7 +42,7 @@ def on_first_records(
 def record_shares(
     spec: Specification, records: Records, values: list[float], individual: tuple[str, ...]
 ) -> np.ndarray:
-    """`shares_of` the patients of a record table, where the inputs have these `values` but for its columns."""
+    """`shares_of` the patients of a record table, whose columns replace some of the inputs' `values`."""
     known = dict(zip(spec.parameters, values, strict=False)) | on_first_records(spec, records, individual)
     return shares_of(spec, known, len(records.ids))
 

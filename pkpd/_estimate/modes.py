@@ -110,7 +110,7 @@ def with_true_curvature(modes: Modes) -> Modes:
         ahead, behind = gradients.reshape(len(chunk), 2, size, size).swapaxes(0, 1)
         hessian = transformed(root, (ahead - behind).swapaxes(1, 2)) / (2 * _HESSIAN_STEP)
         inverse, log_determinant = part.inverted((hessian + hessian.swapaxes(1, 2)) / 2, _LEAST_CURVATURE)
-        # At a corner the gradient jumps, so its changes on the two sides differ by more than either should be.
+        # At a corner the gradient jumps, so its changes on the two sides differ.
         lopsided = ahead + behind - 2 * at_mode.gradient[:, None]
         smooth = (lopsided**2).sum(2) <= _LOPSIDED**2 * ((ahead - behind) ** 2).sum(2)
         usable = np.isfinite(log_determinant) & (smooth.all(1) | (not problem.has_corners))

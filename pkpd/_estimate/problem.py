@@ -1,5 +1,6 @@
 """A design and its measurements, ready to be scored at any random effects."""
 
+import itertools
 from collections.abc import Callable
 from dataclasses import dataclass, fields, replace
 
@@ -70,7 +71,11 @@ class Problem:
     @cached_property
     def has_corners(self) -> bool:
         """Whether the objective may have corners or jumps. A minimum can lie between any two of them."""
-        return self.design.spec.has_corners(self.effects)
+        spec = self.design.spec
+        negative = {name for name, value in zip(spec.parameters, self.values, strict=False) if value < 0}
+        if (rows := self.design.covariates) is not None:
+            negative.update(itertools.compress(rows.names, (rows.values < 0).any(0)))
+        return spec.has_corners(self.effects, self.measurements.quantities, negative)
 
     @cached_property
     def forgiving(self) -> engine.Options:

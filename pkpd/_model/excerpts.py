@@ -1,12 +1,31 @@
 """Parts of a tape that NumPy computes, where the engine cannot: their inputs differ from draw to draw."""
 
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Container, Mapping
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from dosekit import _compiler as compiler
 from dosekit._compiler.tape import LEAVES
+
+
+def moved_by(tape: compiler.Trace, sources: Collection[int]) -> set[int]:
+    """Some entries, and all that depend on them."""
+    moved = set(sources)
+    for position, (operation, *operands) in enumerate(tape.key[0]):
+        if operation not in LEAVES and not moved.isdisjoint(operands):
+            moved.add(position)
+    return moved
+
+
+def read_by(tape: compiler.Trace, results: Collection[int], within: Container[int] | None = None) -> set[int]:
+    """Some entries, and all that they depend on. Only the entries `within` are looked into."""
+    read = set(results)
+    for position in range(max(read, default=-1), -1, -1):
+        operation, *operands = tape.key[0][position]
+        if position in read and operation not in LEAVES and (within is None or position in within):
+            read.update(operands)
+    return read
 
 
 class Excerpt:
@@ -16,15 +35,8 @@ class Excerpt:
         self._tape = tape
         self._result = result
         entries = tape.key[0]
-        moved = set(inputs)
-        for position, (operation, *operands) in enumerate(entries):
-            if operation not in LEAVES and not moved.isdisjoint(operands):
-                moved.add(position)
-        needed = {result}
-        for position in range(result, -1, -1):
-            if position in needed and position in moved and position not in inputs:
-                needed.update(entries[position][1:])
-        self._steps = sorted(needed)
+        moved = moved_by(tape, inputs)
+        self._steps = sorted(read_by(tape, [result], within=moved))
         self.terms = [
             k for k in self._steps if k not in moved and entries[k][0] not in ("literal", "captured")
         ]

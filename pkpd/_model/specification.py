@@ -9,20 +9,20 @@ The `model` decorator makes one from a Python function. A reader of model files 
     )
 """
 
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Collection, Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, fields, replace
 from typing import NamedTuple
 
 from dosekit import _compiler as compiler
 from dosekit import _engine as engine
-from dosekit._compiler.tape import COMPARISONS, LEAVES
 from dosekit._runtime.lazy import cached_property
 from dosekit.errors import InputError, check_names
+from pkpd._model.corners import Signs, choices
 from pkpd._model.declaration import Declaration, clocks_of
 from pkpd._model.effects import Omega, OmegaLike
 from pkpd._model.endpoints import ERROR_PARTS, OBSERVED, EndpointFamily, families_of, is_error_part
 from pkpd._model.equations import Label
-from pkpd._model.excerpts import Excerpt
+from pkpd._model.excerpts import Excerpt, moved_by
 from pkpd._model.listing import Listing, Traced
 from pkpd._model.memory.derivation import PREVIOUS, Derivation
 
@@ -43,7 +43,6 @@ Quantity = str | Label
 
 _OF_A_COMPARTMENT = ("ddt", "initial", *MODIFIERS)
 _BY_NAME = ("output", "variable", "share", "carried")
-_CHOICES = COMPARISONS | {"min", "max", "abs", "floor"}
 _PREDICTIONS = ("IPRED", "IPRE")
 """What authors of control streams call the individual prediction."""
 
@@ -103,8 +102,8 @@ class Specification(Declaration):
             is_mixed = len(self.families(name)) > 1 and (name, "hazard") in self._entry_of
             if is_mixed and self.integrates((name, "cumulative_hazard")):
                 raise InputError(
-                    f"{name!r} is a TimeToEvent on some rows only, so its hazard cannot be integrated. Give it "
-                    "cumulative=, or an output of its own."
+                    f"{name!r} is a TimeToEvent on some rows only, so its hazard cannot be integrated. "
+                    "Give it cumulative=, or an output of its own."
                 )
         for name in self.carried:
             if PREVIOUS + name not in self.covariates:
@@ -355,25 +354,49 @@ class Specification(Declaration):
             return [{name} for name in self.compartments]
         return [self._uses[name, "output"].intersection(self.compartments) for name in self.outputs]
 
-    def has_corners(self, names: Collection[str]) -> bool:
-        """Whether a value at a fixed time may turn sharply, or jump, as the inputs `names` change.
+    def has_corners(
+        self,
+        effects: Sequence[str],
+        quantities: Sequence[Quantity] | None = None,
+        negative: Iterable[str] = (),
+    ) -> bool:
+        """Whether a value at a fixed time may turn sharply, or jump, as the inputs `effects` change.
 
-        It may if they move a dose or the end of an infusion, or if they or a state decide a choice.
+        It may if they move a dose or the end of an infusion, or if they or a state decide a choice that is no
+        guard. Only the states and the `quantities` count: by default, the outputs and their errors.
+        `negative` names the inputs that are below 0 for some patient, besides those whose defaults are.
         """
-        sources = {("input", *self.tape_input(name)) for name in (*names, *self.compartments)}
-        entries = self.tape.key[0]
-        fitted = {position for (_, part), position in self._entry_of.items() if part != "variable"}
-        for position in reversed(range(len(entries))):
-            if position in fitted and entries[position][0] not in LEAVES:
-                fitted.update(entries[position][1:])
-        moved: set[int] = set()
-        for position in sorted(fitted):
-            entry = entries[position]
-            if entry in sources or (entry[0] not in LEAVES and not moved.isdisjoint(entry[1:])):
-                if entry[0] in _CHOICES:
-                    return True
-                moved.add(position)
-        return any(self._entry_of[label] in moved for label in self._labels(("lag", "rate", "duration")))
+        asked = (*self.outputs, *self._error_labels) if quantities is None else tuple(quantities)
+        key = (tuple(effects), asked, frozenset(negative))
+        if key not in self._corners:
+            self._corners[key] = self._has_corners(*key)
+        return self._corners[key]
+
+    def _has_corners(
+        self, effects: Sequence[str], asked: Sequence[Quantity], negative: Collection[str]
+    ) -> bool:
+        entry_of = self._entry_of
+        sources = self.entries_of((*effects, *self.compartments))
+        timing = [entry_of[label] for label in self._labels(("lag", "rate", "duration"))]
+        if timing and not moved_by(self.tape, sources).isdisjoint(timing):
+            return True
+        labels = [
+            (x, "output") if isinstance(x, str) else x for x in (*asked, *self._labels(_OF_A_COMPARTMENT))
+        ]
+        found = choices(self.tape, sources, [entry_of[label] for label in labels if label in entry_of])
+        if not found:
+            return False
+        signed = {*negative, *(name for name, value in self.parameters.items() if value < 0)}
+        states = {
+            entry: [entry_of[name, part] for part in ("ddt", "initial") if (name, part) in entry_of]
+            for entry, name in self.entries_of(self.compartments).items()
+        }
+        signs = Signs(self.tape, self.entries_of({*self.parameters, *self.covariates} - signed), states)
+        return not all(map(signs.is_guard, found))
+
+    @cached_property
+    def _corners(self) -> dict[Hashable, bool]:
+        return {}
 
     @cached_property
     def linear_outputs(self) -> tuple[str, ...]:

@@ -7,6 +7,7 @@ import numpy as np
 from dosekit._compiler.tape import LEAVES, Entry
 from pkpd._model.declaration import Declaration
 from pkpd._model.effects import Omega
+from pkpd._model.estimation import Estimation
 from pkpd._model.specification import Specification
 
 OCCASION = "(occasion)"
@@ -24,24 +25,14 @@ def unrolled(spec: Specification, omega: Omega, iov: Omega, count: int) -> Speci
     matrix = np.zeros((size + len(names), size + len(names)))
     matrix[:size, :size] = omega.matrix
     matrix[size:, size:] = np.kron(np.eye(count), iov.matrix)
-    declared = Declaration(
-        name=spec.name,
-        compartments=spec.compartments,
-        parameters=spec.parameters,
+    declared = replace(
+        Declaration.of_only(spec),
         covariates=(*spec.covariates, OCCASION),
         omega=Omega((*omega.names, *names), matrix),
         iov=spec.iov.among([name for name in spec.iov.names if name not in iov.names]),
-        categories=spec.categories,
-        carry=spec.carry,
-        tad_from=spec.tad_from,
-        occasions=spec.occasions,
-        output_cmt=spec.output_cmt,
-        mixture=spec.mixture,
-        noise=spec.noise,
-        rules=spec.rules,
-        default_dose=spec.default_dose,
-        refusals=spec.refusals,
-        derivation=spec.derivation,
+        # These may name the effects that are written out.
+        aliases={},
+        estimation=Estimation(),
     )
     entries: list[Entry] = []
 

@@ -1,4 +1,4 @@
-"""Draws from the distribution of each family of endpoint, given its parts and one standard normal for each."""
+"""Draws from each family of endpoint, given its parts and one standard normal for each."""
 
 from collections.abc import Callable, Mapping
 
@@ -108,7 +108,7 @@ def counts(parts: Parts, noise: np.ndarray, output: str) -> np.ndarray:
 def whole_numbers(
     probability: Callable[[float], np.ndarray], first: int, noise: np.ndarray, most: int = MOST_VALUES
 ) -> np.ndarray:
-    """A draw from at `most` so many numbers from `first` up. It is NaN where their sum passes 1, or falls short."""
+    """A draw from at `most` so many numbers from `first` up, or NaN where they do not sum to 1."""
     wanted = uniform(noise)
     drawn = np.full(noise.shape, float(first))
     total = np.zeros(noise.shape)

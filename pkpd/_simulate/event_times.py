@@ -102,8 +102,8 @@ class Hazards:
         if repeated:
             if totals.max() > MAX_EVENTS:
                 raise InputError(
-                    f"{self.inputs.name_of(int(totals.argmax()))} would have about {totals.max():.3g} events of "
-                    f"{self.output}, and the limit is {MAX_EVENTS:,}. Model so many as a count."
+                    f"{self.inputs.name_of(int(totals.argmax()))} would have about {totals.max():.3g} "
+                    f"events of {self.output}, and the limit is {MAX_EVENTS:,}. Model so many as a count."
                 )
             checks.result_size(int(totals.sum()), "Ask for fewer subjects or replicates.")
         active = np.arange(len(totals))
@@ -147,7 +147,7 @@ class Hazards:
         return time
 
     def _at_events(self, run: np.ndarray, times: np.ndarray, ends: np.ndarray) -> np.ndarray:
-        """`_at` for rising `run`. Each goes on to its end, so that the solver takes the same steps each time."""
+        """`_at` for rising `run`. Each goes on to its end, so that the solver's steps stay the same."""
         going = np.unique(run)
         every_run = np.append(run, going)
         every_time = np.append(times, ends[going])
@@ -170,8 +170,8 @@ class Hazards:
         failed = ~np.isfinite(cumulative).all(1)
         if failed.any() and self.options.on_error == "raise":
             raise SolverError(
-                f"{self.inputs.name_of(int(failed.argmax()))} has a cumulative hazard of {self.output} that is "
-                "not finite. Look for a division by zero."
+                f"{self.inputs.name_of(int(failed.argmax()))} has a cumulative hazard of {self.output} "
+                "that is not finite. Look for a division by zero."
             )
         falls = np.diff(cumulative) < -_FALL * (1 + abs(cumulative[:, 1:]))
         if falls.any():

@@ -95,7 +95,7 @@ class Measured(abc.ABC):
         return lambda given: excerpt(terms | {entry: given[name] for entry, name in inputs.items()})
 
     def _drawn(self, output: str) -> np.ndarray:
-        """A measurement of each value, before any limit. It is NaN where a `Likelihood` gives no way to draw."""
+        """A measurement of each value, before any limit. It is NaN where a `Likelihood` cannot be drawn."""
         self._spec.check_use("simulation")
         prediction = self[output]
         families = self._spec.families(output) or {EndpointFamily.NORMAL}
@@ -142,7 +142,7 @@ class Measured(abc.ABC):
         return drawn
 
     def _supports(self, output: str, wanted: np.ndarray) -> list[tuple[int, int]]:
-        """What a likelihood's values may be, likeliest first: the lowest whole number, and how many at most."""
+        """What a likelihood's values may be, likeliest first: the lowest, and how many at most."""
         if (output, "first") in self._spec.results:
             stated = np.broadcast_to(self._part(output, "first"), wanted.shape)[wanted]
             return [(int(first), distributions.MOST_VALUES) for first in np.unique(stated[~np.isnan(stated)])]
@@ -179,9 +179,10 @@ class Measured(abc.ABC):
         solved = ~np.isnan(self[output])
         if (np.isnan(values) & solved & self._samples_of(output)).any():
             raise InputError(
-                f"{output} cannot be simulated, since its Likelihood is not known to be that of whole numbers "
-                "with probabilities that sum to 1. If it is, give it first=, the lowest of them; otherwise "
-                "draw=. For values below a limit use Error(lloq=...), and for events pkpd.TimeToEvent."
+                f"{output} cannot be simulated, since its Likelihood is not known to be that of whole "
+                "numbers with probabilities that sum to 1. If it is, give it first=, the lowest of them; "
+                "otherwise draw=. For values below a limit use Error(lloq=...), and for events "
+                "pkpd.TimeToEvent."
             )
 
     def censored(self, output: str) -> np.ndarray:

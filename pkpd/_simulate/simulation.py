@@ -96,7 +96,7 @@ class Simulation(Outcome):
         return exposure_frame(labels, pieces, edges, np.searchsorted(edges, spans), above is not None)
 
     def events(self, output: str) -> pd.DataFrame:
-        """The events of a `TimeToEvent` up to the last of `times`. Their times are exact, and not on the grid.
+        """The events of a `TimeToEvent` up to the last of `times`, at their exact times.
 
         The columns are REP if there are replicates, ID, TIME and DV. Each event has a row with DV 1, and a
         subject who is at risk at the end has one there with DV 0.

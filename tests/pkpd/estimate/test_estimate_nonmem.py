@@ -51,3 +51,12 @@ def test_estimates_match_nonmem(reference, model, method, total):
     residuals = fit.residuals()
     np.testing.assert_allclose(residuals["IPRED"], measured["IPRED_NONMEM"], rtol=3e-4)
     np.testing.assert_allclose(residuals["PRED"], measured["PRED_NONMEM"], rtol=3e-4)
+
+
+@pytest.mark.parametrize(("name", "singular"), [("mixture", 0), ("m3_laplace", 1)])
+def test_objectives_with_classes_and_with_censoring(name, singular):
+    """One censored subject has a Hessian that is nearly singular, on which NONMEM's own files disagree."""
+    run = reference_fit(name)
+    fit = pkpd.estimate(run.final_model, run.records)
+    differences = np.sort(abs(fit.objective - run.individuals["OBJ"]))
+    assert differences[-1 - singular] < 5e-4

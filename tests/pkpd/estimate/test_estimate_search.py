@@ -1,6 +1,7 @@
 """Objectives that are hard to minimise, and what the fit says when it cannot."""
 
 import numpy as np
+import pandas as pd
 import pytest
 
 import pkpd
@@ -247,3 +248,26 @@ def test_trial_points_where_the_model_fails():
     drawn = fit.draws(200, rng=1)[..., 0]
     assert np.isnan(drawn[3]).all() and np.isnan(fit.predict()["central"][6:]).all()
     assert (drawn[2] >= -1).all() and (drawn[2] + 1).mean() == pytest.approx(1 / 3000, rel=0.4)
+
+
+@pytest.mark.parametrize(
+    ("choice", "is_guard"),
+    [
+        (lambda cp, level, X: np.where(cp > 0, cp, 1e-12), True),
+        (lambda cp, level, X: abs(cp * X) + (cp == 0), True),
+        (lambda cp, level, X: np.maximum(cp, 0.5), False),
+        (lambda cp, level, X: np.maximum(cp - X, 0), False),
+        (lambda cp, level, X: cp + abs(level), False),
+    ],
+)
+def test_only_a_choice_that_the_effects_can_change_widens_the_search(choice, is_guard):
+    @pkpd.model(omega={"eta": 0.09})
+    def chooses(central, level, *, X, eta):
+        cp = central / (50 * np.exp(eta))
+        ddt = {"central": -5 * cp, "level": cp - 1}
+        error = {"y": pkpd.Error(additive_sd=0.2)}
+        return pkpd.Equations(ddt, {"y": choice(cp, level, X)}, error, variables={"unused": np.floor(cp)})
+
+    table = pd.DataFrame({"ID": 1, "TIME": [0, 2], "AMT": [100, 0], "X": 0.5})
+    fit = pkpd.estimate(chooses, table.assign(DV=pkpd.predict(chooses, table)["y"].where(table["AMT"] == 0)))
+    assert (fit.evaluations[0] < 25) == is_guard
