@@ -105,7 +105,10 @@ class Fit:
 
     @cached_property
     def covariance(self) -> np.ndarray:
-        """(patient, effect, effect): the inverse of the objective's H at the estimate, NONMEM's ETC."""
+        """(patient, effect, effect): the inverse of the information H at the estimate, NONMEM's ETC.
+
+        For a patient with a likelihood, H is the true Hessian.
+        """
         return self._covariance_over(np.zeros(self.omega.matrix.shape))
 
     @cached_property
@@ -342,7 +345,7 @@ class Fit:
     def _covariance_over(self, default: np.ndarray) -> np.ndarray:
         """Each patient's covariance of the first effects. Those that were not estimated keep `default`."""
         covariance = default[None].repeat(len(self.ids), axis=0)
-        for modes in self._curved:
+        for modes in self._curved if self._data.has_likelihoods else self._groups:
             varying = modes.problem.varies[: len(default)].nonzero()[0]
             estimated = modes.covariance[:, : len(varying), : len(varying)]
             covariance[modes.patients[:, None, None], varying[:, None], varying] = estimated

@@ -133,6 +133,12 @@ class Measurements:
         """Whether only the model's values can tell if a row is censored or has a likelihood."""
         return bool((self.endpoints["slot"][:, (lib.DK_PART_LLOQ, lib.DK_PART_FAMILY)] >= 0).any())
 
+    def likelihood_counts(self) -> np.ndarray:
+        """How many of each patient's measurements are of an output that is not always normal."""
+        slots, constants = (self.endpoints[name][:, lib.DK_PART_FAMILY] for name in ("slot", "constant"))
+        may_differ = (slots >= 0) | (constants != EndpointFamily.NORMAL)
+        return np.diff(np.append(0, may_differ[self.observed["output"]].cumsum())[self.start])
+
     def needs_laplace(self, values: np.ndarray | None = None) -> bool:
         """Whether any row is censored or has a likelihood.
 

@@ -91,14 +91,16 @@ def solve(
 
 
 def with_true_curvature(modes: Modes) -> Modes:
-    """With Laplace's objective and covariance, from the true Hessian in place of the information.
+    """With Laplace's objective, from the true Hessian in place of the information.
 
+    The covariance follows for patients who have likelihoods, since their information is only a guide.
     A patient keeps the information where there is no such Hessian: at a corner, or short of the minimum.
     """
     problem = modes.problem
     size = problem.size
     objective = modes.objective.copy()
     covariance = modes.covariance.copy()
+    has_likelihood = problem.measurements.likelihood_counts() > 0
     offsets = _HESSIAN_STEP * np.concatenate([np.eye(size), -np.eye(size)])
 
     def correct(part: Problem, chunk: np.ndarray) -> None:
@@ -116,6 +118,7 @@ def with_true_curvature(modes: Modes) -> Modes:
         usable = np.isfinite(log_determinant) & (smooth.all(1) | (not problem.has_corners))
         change = log_determinant - part.inverted(at_mode.information)[1]
         objective[chunk[usable]] += change[usable]
+        usable &= has_likelihood[patients]
         covariance[chunk[usable]] = inverse[usable]
 
     if size:

@@ -16,6 +16,8 @@ LARGEST_COUNT_SD = 1e6
 """A count is drawn in about as many steps as its SD."""
 MOST_VALUES = 10_000
 """How many whole numbers a likelihood of the user's own may spread over."""
+_LONGEST_PLATEAU = 100
+"""A likelihood that is the same for so many values in a row is taken not to be of whole numbers."""
 _NEGLIGIBLE = 1e-12
 """A falling probability that is this small a share of those before it ends the search for their sum."""
 
@@ -113,13 +115,15 @@ def whole_numbers(
     drawn = np.full(noise.shape, float(first))
     total = np.zeros(noise.shape)
     last = np.zeros(noise.shape)
+    plateau = np.zeros(noise.shape)
     adding = np.ones(noise.shape, bool)
     for value in range(first, first + most):
         own = np.where(adding, probability(value), 0)
         drawn[(total < wanted) & (own > 0)] = value
         total += own
+        plateau = np.where((own == last) & (total > 0), plateau + 1, 0)
         is_spent = (own < last) & (own < _NEGLIGIBLE * total)
-        adding &= (total < 1 - 0.1 * ROUNDING) & ~is_spent
+        adding &= (total < 1 - 0.1 * ROUNDING) & ~is_spent & (plateau < _LONGEST_PLATEAU)
         last = own
         if not adding.any():
             break

@@ -143,6 +143,8 @@ class Measured(abc.ABC):
 
     def _supports(self, output: str, wanted: np.ndarray) -> list[tuple[int, int]]:
         """What a likelihood's values may be, likeliest first: the lowest, and how many at most."""
+        if self._spec.observed not in self._spec.uses((output, "log_likelihood")):
+            return []
         if (output, "first") in self._spec.results:
             stated = np.broadcast_to(self._part(output, "first"), wanted.shape)[wanted]
             return [(int(first), distributions.MOST_VALUES) for first in np.unique(stated[~np.isnan(stated)])]

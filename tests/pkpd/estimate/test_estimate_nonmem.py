@@ -1,10 +1,11 @@
-"""Estimates against NONMEM's, on two studies that it fitted."""
+"""Estimates against NONMEM's, on studies that it fitted."""
 
 import numpy as np
 import pandas as pd
 import pytest
 
 import pkpd
+from tests.pkpd.reference_fits import reference_fit
 
 
 @pkpd.model(omega={"ETA1": 0.0293508, "ETA2": 0.0279060})
