@@ -17,7 +17,7 @@ _MATHS = SimpleNamespace(exp=jnp.exp, log=jnp.log, power=lambda x, a: jnp.maximu
 
 
 def outputs(workload: Workload, solver: str, rtol: float, atol: float, forward: bool) -> Callable:
-    """From one patient's parameters to their output. `forward` is the mode that it can be differentiated in."""
+    """From one patient's parameters to their output. `forward` is the mode to differentiate it in."""
     segments = workload.segments
     longest = max(len(segment.grid) for segment in segments)
     grids = np.array([np.pad(s.grid[1:], (0, longest - len(s.grid)), mode="edge") for s in segments])

@@ -60,7 +60,7 @@ def loss_and_gradient(jax, outputs, forward=False):
 
 @cache
 def diffrax_tolerance(jax, workload, solver):
-    """The loosest at which values and gradients are accurate, or None. The gradient's reference is its own."""
+    """The loosest at which values and gradients are accurate, or None. Gradients are held to its own."""
     from bench.peers.with_diffrax import outputs
 
     def solve(x, rtol, share):

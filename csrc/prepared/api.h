@@ -52,6 +52,7 @@ typedef enum {
     DK_ASK_GROWTH, /* the dk_growth */
     DK_ASK_SIGNS,  /* the dk_signs for the `negative` at an address */
     DK_ASK_OPTION, /* the dk_callable that has some number in a dk_choice */
+    DK_ASK_REASON, /* the text of what the last question raised on this thread; empty for Ctrl-C */
     DK_ASK_THREADS /* to work on the dk_call at an address with some threads, and to give it back */
 } dk_question;
 

@@ -1,5 +1,6 @@
 /* Divides a call into pieces for its solver's entry. */
 #include <math.h>
+#include <signal.h>
 
 #include "platform.h"
 #include "prepared/sharing.h"
@@ -61,6 +62,9 @@ int64_t dk_callable_checked(const dk_callable *callable, const double *x, int64_
     dk_status outcome =
         fits ? dk_callable_solve(callable, count, x, y, dy_size ? dy : NULL, NULL) : DK_WRONG_SHAPE;
     if (outcome != DK_WRONG_SHAPE && !is_given_up(outcome)) return outcome;
+    /* If Python has taken a Ctrl-C that was meant for the caller's own loop, it is sent again. */
+    const char *reason = outcome == DK_INTERRUPTED ? ask(&callable->python, DK_ASK_REASON, 0) : NULL;
+    if (reason && !*reason) raise(SIGINT);
     fill(y, y_size, NAN);
     fill(dy, dy_size, NAN);
     return outcome == DK_OUT_OF_MEMORY ? DK_NO_MEMORY : outcome;

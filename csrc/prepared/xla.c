@@ -117,8 +117,7 @@ static dk_status solve_floats(const dk_callable *callable, int64_t count, const 
     return outcome;
 }
 
-static dk_status solve(const xla_frame *frame) {
-    const dk_callable *callable = (const dk_callable *)(uintptr_t)*frame->attributes.items[0]->value;
+static dk_status solve(const dk_callable *callable, const xla_frame *frame) {
     const xla_buffer *x = frame->operands.items[0];
     const xla_buffer *const *results = frame->results.items;
     int64_t count = size_of(x) / callable->inputs;
@@ -135,12 +134,16 @@ void *dk_xla_handler(void *call_frame) {
         extension->metadata->traits = 0;
         return NULL;
     }
-    dk_status outcome = solve(frame);
+    const dk_callable *callable = (const dk_callable *)(uintptr_t)*frame->attributes.items[0]->value;
+    dk_status outcome = solve(callable, frame);
     if (!is_given_up(outcome)) return NULL; /* a member who fails is NaN */
     xla_complaint complaint = {{sizeof complaint, NULL}, "A prepared call was interrupted.", XLA_CANCELLED};
     if (outcome == DK_OUT_OF_MEMORY) {
         complaint.message = "There is not enough memory for a prepared call of this size.";
         complaint.code = XLA_EXHAUSTED;
+    } else {
+        const char *reason = ask(&callable->python, DK_ASK_REASON, 0);
+        if (reason && *reason) complaint.message = reason;
     }
     return frame->api->create_error(&complaint);
 }

@@ -49,7 +49,7 @@ class JobProblem(PreparedProblem):
         own_inputs: bool = False,
     ) -> None:
         self._system = system
-        self._job = job._replace(name_of=str)  # which pickles
+        self._job = job._replace(samples=job.samples.copy(), name_of=str)  # nothing that is the user's
         self._chosen = tuple(inputs)
         self._ids = ids
         self._place = place

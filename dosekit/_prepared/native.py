@@ -28,6 +28,7 @@ class NativeCallable(Answerer):
     def __init__(self, problem: PreparedProblem, derivatives: bool) -> None:
         entry = self._entry = problem.entry(derivatives)
         self.cost = entry.cost
+        self._reasons: dict[str, CData] = {}
         self._parts = problem.parts
         self._workers = problem.options.workers
         grain = max(THREAD_COST / entry.cost, parallel.VECTOR_WIDTH)
@@ -61,7 +62,11 @@ class NativeCallable(Answerer):
         return status
 
     def answer(self, question: int, argument: int) -> CData:
-        """Work on a call that has come from compiled code."""
+        """For a call that has come from compiled code: start its threads, or say why it was given up."""
+        if question == lib.DK_ASK_REASON:
+            error = parallel.interruption()
+            text = "" if isinstance(error, KeyboardInterrupt) else f"{type(error).__name__}: {error}"
+            return self._reasons.setdefault(text, ffi.new("char[]", text.encode()))
         call = ffi.cast("dk_call *", argument)
         self._work_on(call)
         return call

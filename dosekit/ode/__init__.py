@@ -126,7 +126,7 @@ def prepare(
         1,
         [value for own in values.values() for value in own],
         events.side_by_side([events.start(problem.start), *parts], sort=True),
-        _times(problem, t_eval).copy(),
+        _times(problem, t_eval),
         order=engine.Order.of(at_dose),
     )
     system = engine.System(one.trace, engine.Layout(problem.states, len(job.parameters)))

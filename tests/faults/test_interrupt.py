@@ -58,6 +58,10 @@ WORK = {
     "two threads": lambda long: ode.solve(
         spring, (0, 1e9 if long else 1), np.ones((999, 2)), workers=2, **ENDLESS
     ),
+    "prepared": lambda long: ode.prepare(spring, (0, 1e9 if long else 1), [1, 0], **ENDLESS)([1, 0]),
+    "prepared batch": lambda long: ode.prepare(spring, (0, 300), [1, 0], [300], workers=2)(
+        np.ones((10**6 if long else 1, 2))
+    ),
     "matrix exponential": lambda long: ode.solve(
         chain, (0, 99), np.ones((400, 24)), np.geomspace(1e-3, 99, 5000 if long else 1), method="exact"
     ),

@@ -3,6 +3,7 @@
 import re
 import subprocess
 import sys
+from importlib.util import find_spec
 from pathlib import Path
 
 import pytest
@@ -23,10 +24,15 @@ def script_of(page):
     return "\n".join(lines)
 
 
+def case_of(page):
+    """A page that uses the `frameworks` extra takes long, and needs that."""
+    needed = [name for name in ("numpyro", "torch") if f"import {name}" in script_of(page)]
+    absent = pytest.mark.skipif(not all(map(find_spec, needed)), reason=f"it needs {' and '.join(needed)}")
+    return pytest.param(page, id=page.name, marks=[pytest.mark.slow, absent] if needed else [])
+
+
 @pytest.mark.subprocess
-@pytest.mark.parametrize(
-    "page", [page for page in PAGES if script_of(page).strip()], ids=lambda page: page.name
-)
+@pytest.mark.parametrize("page", [case_of(page) for page in PAGES if script_of(page).strip()])
 def test_the_examples_of_a_page_run_from_top_to_bottom(page, tmp_path):
     script = tmp_path / f"{page.name}.py"
     folder = tmp_path / "empty"
