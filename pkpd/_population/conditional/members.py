@@ -8,6 +8,7 @@ import numpy as np
 
 from dosekit import _engine as engine
 from dosekit._engine.native import raise_if_given_up
+from dosekit._engine.options import RTOL
 from dosekit._engine.system import CData
 from dosekit._native import ffi, lib
 from dosekit._runtime import parallel
@@ -38,8 +39,8 @@ class Spacing(NamedTuple):
 
 EXACT = Spacing(first=1e-4, laplace=2e-3, outer=1e-3)
 """For a closed form, which is good to rounding."""
-STEPPED = Spacing(first=3e-3, laplace=2e-2, outer=3e-2)
-"""For a stepper, whose error jumps wherever it decides to take another step."""
+STEPPED = Spacing(first=1e-3, laplace=1e-2, outer=3e-3)
+"""For a stepper at the default rtol, whose error jumps wherever it decides to take another step."""
 
 ROUNDING_NOISE = 1e-8
 STEPPED_NOISE = 100
@@ -270,9 +271,10 @@ class Members:
             slopes[k] /= up + down
         return centre, slopes
 
-    @property
+    @cached_property
     def spacing(self) -> Spacing:
-        return STEPPED if self.is_stepped else EXACT
+        looser = max(self.options.rtol / RTOL, 1) ** (1 / 3)
+        return Spacing(*(looser * each for each in STEPPED)) if self.is_stepped else EXACT
 
     @cached_property
     def _native(self) -> tuple[CData, list[CData]]:

@@ -1,0 +1,43 @@
+"""The deterministic methods against NONMEM's own runs."""
+
+import numpy as np
+import pytest
+
+import pkpd
+from tests.pkpd.reference_fits import reference_fit
+
+pytestmark = [pytest.mark.slow, pytest.mark.filterwarnings("ignore::pkpd.ConvergenceWarning")]
+
+WITH_ERRORS = ("pheno", "warfarin_pk", "oral2_block", "theo_fo", "mixture")
+"""Those whose standard errors NONMEM's differences have resolved. docs/population-methods.md has the rest."""
+OTHERS = ("mox_ss_lag", "mox_iov_foce", "warfarin_pkpd", "pheno_nwpri", "weibull_tte")
+
+
+def at_nonmems_estimates(run):
+    options = run.options | {"covariance": run.covariance, "max_iterations": 0}
+    return pkpd.fit_population(run.final_model, run.records, **options)
+
+
+@pytest.mark.parametrize("name", [*WITH_ERRORS, *OTHERS])
+def test_the_objective_is_nonmems_and_the_fit_ends_no_higher(name):
+    run = reference_fit(name)
+    assert at_nonmems_estimates(run).objective == pytest.approx(run.objective, abs=1e-3)
+    assert pkpd.fit_population(run.model, run.records, **run.options).objective < run.objective + 1e-5
+
+
+@pytest.mark.parametrize("name", WITH_ERRORS)
+def test_the_standard_errors_are_nonmems(name):
+    run = reference_fit(name)
+    fit = pkpd.fit_population(run.model, run.records, covariance=run.covariance, **run.options)
+    assert fit.converged
+    errors = {key: fit.standard_errors[key] for key in run.standard_errors}
+    assert errors == pytest.approx(run.standard_errors, rel=0.02)
+
+
+def test_censored_subjects_have_nonmems_shares_and_the_singular_one_is_named():
+    run = reference_fit("m3_laplace")
+    found = at_nonmems_estimates(run)._found
+    assert found.findings[-1].names == ("10",)
+    gaps = found.subjects.objective - run.individuals["OBJ"].to_numpy()
+    assert abs(np.delete(gaps, 9)).max() < 1e-3
+    assert pkpd.fit_population(run.model, run.records).objective < run.objective
