@@ -11,6 +11,7 @@ from fracsim._linear.stepper import LinearStepper
 from fracsim._memory.operators import derivative, integral
 from fracsim._solver.inputs import Piecewise
 from fracsim._solver.methods import METHODS
+from fracsim._solver.prepare import prepare
 from fracsim._solver.solve import solve
 from fracsim._solver.stepper import Stepper
 
@@ -28,6 +29,7 @@ __all__ = [
     "dosing",
     "integral",
     "jit",
+    "prepare",
     "solve",
 ]
 

@@ -146,6 +146,32 @@ void fs_solver_close(fs_solver *solver);
 dk_status fs_solver_advance(fs_solver *solver, int64_t first, int64_t last, double duration, dk_poll poll);
 int64_t fs_memory_size(const fs_job *job);
 
+/* The derivative by an order takes three points that lie this far apart. Its error from their spacing is
+ * about 1e-8, and from rounding about 1e-10. See fracsim/_solver/sensitivities.py. */
+static const double FS_ORDER_GAP = 1e-4;
+enum { FS_STENCIL = 3 };
+/* The middle point is two gaps below the order, at it, or two gaps above. */
+enum { FS_STENCIL_BELOW, FS_STENCIL_ABOUT, FS_STENCIL_ABOVE };
+
+/* A job of one member with given output times, as a function of some inputs. */
+typedef struct {
+    fs_job job;
+    const double *row; /* its `y`, `order`, `args` and `event_value`, one after another */
+    int64_t inputs;
+    int64_t places; /* in that row, each of which takes one of the inputs */
+    const int64_t *place, *input;
+
+    int64_t states;        /* the user's. The job has them again for each direction, and then any stencils. */
+    int64_t directions;    /* 0, or one for each input */
+    const _Bool *by_order; /* [direction][state]: whether it is that state's order; NULL if none is */
+    void *spare;           /* a working space that no caller is using, or NULL */
+} fs_function;
+
+/* A dk_entry (see prepared/api.h) whose context is an fs_function. */
+int fs_function_entry(void *context, int64_t first, int64_t end, const double *x, double *y, double *dy,
+                      int8_t *status, dk_poll poll);
+void fs_function_close(fs_function *function);
+
 /* A batch of switched linear systems, solved as linear/step.h describes. */
 enum {
     FS_PACK = 8,                      /* lanes stored together, whatever the CPU's vectors hold */

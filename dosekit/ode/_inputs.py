@@ -36,6 +36,8 @@ class OneProblem:
     Args:
         inputs: The user's names, as `dosekit.ode.prepare` lists them.
         others: The caller's own inputs, each with the shape of its value.
+        make: The kind of `BatchProblem`.
+        timed: The types of argument that it reads as a number which changes in time.
     """
 
     def __init__(
@@ -47,6 +49,8 @@ class OneProblem:
         impulses: Iterable[Sequence[Value]] | None,
         inputs: str | Sequence[str] | None,
         others: Mapping[str, tuple[int, ...]] = {},
+        make: Callable[..., BatchProblem] = BatchProblem,
+        timed: tuple[type, ...] = (),
     ) -> None:
         if not isinstance(args, tuple | list):
             raise InputError("args must be a tuple, such as args=(k,).")
@@ -75,8 +79,8 @@ class OneProblem:
         for k in required:
             if k not in varied:
                 raise InputError(f"f needs {parameters[k].name}. Give it in args, or name it in inputs.")
-        spread = _Spread(given, numbers, varied)
-        self.problem = BatchProblem(f, span, y0, spread.args, impulses, gather=spread.gather)
+        spread = _Spread(given, numbers, varied, timed)
+        self.problem = make(f, span, y0, args=spread.args, impulses=impulses, gather=spread.gather)
         if self.problem.batched:
             raise InputError(
                 "prepare takes one y0, and one time and amount an impulse. A batch comes with x."
@@ -100,11 +104,16 @@ class _Spread:
     """Arguments as plain numbers: each of a `varied` array's is one, and the other arrays are held back."""
 
     def __init__(
-        self, given: Sequence[Value], numbers: Mapping[int, np.ndarray], varied: Collection[int]
+        self,
+        given: Sequence[Value],
+        numbers: Mapping[int, np.ndarray],
+        varied: Collection[int],
+        timed: tuple[type, ...],
     ) -> None:
         self._given = given
         self._arrays = {k: array.shape for k, array in numbers.items() if array.ndim and k in varied}
         self._plain = {k for k, array in numbers.items() if not array.ndim}
+        self._plain |= {k for k, arg in enumerate(given) if isinstance(arg, timed)}
         self.args: list[Value] = []
         self.starts: list[int] = []
         """Where each argument's numbers start in `args`."""

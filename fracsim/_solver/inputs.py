@@ -65,6 +65,7 @@ class FractionalProblem(BatchProblem):
         slope: ArrayLike | None,
         args: Sequence[object],
         impulses: Iterable[tuple[ArrayLike, int, ArrayLike]] | None = None,
+        gather: Callable[[list[object]], list[object]] = list,
     ) -> None:
         self.controls: dict[int, Piecewise] = {}
         """The arguments that change in time, by position."""
@@ -76,7 +77,7 @@ class FractionalProblem(BatchProblem):
         if self.changing_order:
             timed["order"] = self.changing_order
         first_times = {f"{name} times": x.times[0] for name, x in timed.items()}
-        super().__init__(f, span, y0, args, impulses, first_times)
+        super().__init__(f, span, y0, args, impulses, first_times, gather)
         if timed:
             self._check_timed(timed)
         if self.states > MAX_STATES:
@@ -114,6 +115,12 @@ class FractionalProblem(BatchProblem):
     def callback_groups(self) -> list[list[int]]:
         """`multiplying_groups`, found once, so that parts and copies have the tolerances of the whole."""
         return self.multiplying_groups()
+
+    def without_function(self) -> Self:
+        """For a problem that has been traced: the same as plain data, which pickles whatever `f` is."""
+        plain = copy.copy(self)
+        vars(plain).update(f=None, args=[], _gather=None)
+        return plain
 
     def part(self, start: int, stop: int) -> Self:
         """Some consecutive members."""
@@ -167,8 +174,8 @@ class FractionalProblem(BatchProblem):
             table[:, j] = column
         return table
 
-    def events(self) -> EventRows | None:
-        """The impulses and the changes of arguments and orders, with the targets that api.h gives them."""
+    def events(self, sort: bool = True) -> EventRows | None:
+        """The impulses, then the changes of arguments and orders, with the targets that api.h gives them."""
         if not (self.impulses or self.controls or self.changing_order):
             return None
         groups = [(x.time[None], x.state, x.amount[None]) for x in self.impulses]
@@ -189,6 +196,8 @@ class FractionalProblem(BatchProblem):
             np.repeat(np.array(targets, dtype=float), sizes)[None],
             _side_by_side(values, sum(sizes)),
         )
+        if not sort:
+            return unsorted
         ranks = np.argsort(unsorted.time, axis=1, kind="stable")
         return EventRows(*(np.take_along_axis(rows, ranks, axis=1) for rows in unsorted))
 

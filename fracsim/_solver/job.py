@@ -10,6 +10,7 @@ from fracsim._native import ffi, lib
 from fracsim._pointers import CData, Floats, doubles
 from fracsim._solver.inputs import FractionalProblem
 from fracsim._solver.model import FractionalModel, callback_model, compiled_model, flags_of
+from fracsim._solver.sensitivities import Direction
 from fracsim._solver.settings import StepSettings
 from fracsim._solver.tableau import tableau
 
@@ -26,6 +27,8 @@ _METHODS = {
 
 # Rough costs for each state of a member. They only decide how many threads to use.
 _MEMBER_NANOSECONDS = 100
+_STEPS = 25
+_STEPS_PER_EVENT = 5
 _UNIFORM_STEP_NANOSECONDS = 10
 _RADAU_STEP_NANOSECONDS = 400
 _LANE_NANOSECONDS = 50_000
@@ -45,12 +48,23 @@ def open_solver(job: CData) -> CData:
 
 
 class FractionalJob:
-    """A problem, compiled and ready for its arrays. `trace` is None for a callback."""
+    """A problem, compiled and ready for its arrays. `trace` is None for a callback.
 
-    def __init__(self, problem: FractionalProblem, trace: Trace | None, settings: StepSettings) -> None:
+    With `directions`, the model has the states of their derivatives too.
+    """
+
+    def __init__(
+        self,
+        problem: FractionalProblem,
+        trace: Trace | None,
+        settings: StepSettings,
+        directions: tuple[Direction, ...] = (),
+    ) -> None:
         self.problem = problem
         self.trace = trace
         self.settings = settings
+        self.who = "The solution"
+        """How an error refers to a member that is not in a batch."""
         self.status = np.zeros(problem.members, dtype=np.int32)
         self.failed_at = np.empty(problem.members)
         self._kept: dict[str, object] = {}
@@ -72,10 +86,10 @@ class FractionalJob:
                 "failed_at": doubles(self.failed_at),
             },
         )
-        self._model = self._bind_model()
+        self._model = self._bind_model(directions)
         self.struct.model = self._model.struct
 
-    def _bind_model(self) -> FractionalModel:
+    def _bind_model(self, directions: tuple[Direction, ...]) -> FractionalModel:
         problem = self.problem
         uniform = self.settings.step > 0
         lanes = parallel.VECTOR_WIDTH if uniform else lib.FS_STAGES
@@ -87,7 +101,7 @@ class FractionalJob:
             if_negative = usual
         else:
             points = lib.FS_CHORD_POINTS if uniform else lib.FS_RADAU_POINTS
-            model = compiled_model(problem, self.trace, lanes, points)
+            model = compiled_model(problem, self.trace, lanes, points, directions)
             captured = ffi.new("double[]", self.trace.captured)
             usual, if_negative = model.multiplying(pattern(self.trace.captured))
         self._kept["model"] = (captured, usual, if_negative)
@@ -110,13 +124,22 @@ class FractionalJob:
             stride = rows.shape[1] if len(rows) > 1 else 0
             setattr(self.struct, name, (doubles(rows), stride))
 
+    def usual_steps(self) -> float:
+        """About how many a member takes over the span."""
+        if self.settings.step:
+            return (self.problem.end - self.problem.start) / self.settings.step
+        return _STEPS + _STEPS_PER_EVENT * self.struct.events
+
+    def nanoseconds(self, steps: float) -> float:
+        """About what a member takes for so many steps."""
+        per_step = _UNIFORM_STEP_NANOSECONDS if self.settings.step else _RADAU_STEP_NANOSECONDS
+        return self.struct.model.states * (_MEMBER_NANOSECONDS + steps * per_step)
+
     def grain(self, steps: float) -> int:
         """How many members, in whole vectors, are just worth a thread if each takes so many steps."""
         if self.trace is None:  # a callback holds the GIL
             return self.problem.members
-        per_step = _UNIFORM_STEP_NANOSECONDS if self.settings.step else _RADAU_STEP_NANOSECONDS
-        nanoseconds = self.problem.states * (_MEMBER_NANOSECONDS + steps * per_step)
-        return _WIDEST_VECTOR * (1 + int(_LANE_NANOSECONDS / nanoseconds))
+        return _WIDEST_VECTOR * (1 + int(_LANE_NANOSECONDS / self.nanoseconds(steps)))
 
     def run(self, grain: int, duration: float = 0.0) -> None:
         """Advance every member."""
@@ -137,7 +160,7 @@ class FractionalJob:
             return
         member = first + int(failed[0])
         status = Status(self.status[member])
-        who = f"Member {self.problem.first + member}" if self.problem.batched else "The solution"
+        who = f"Member {self.problem.first + member}" if self.problem.batched else self.who
         where = f"t = {self.failed_at[member]:g}"
         if self.settings.step:
             where += f", with method={self.settings.method!r} and step={self.settings.step:g}"

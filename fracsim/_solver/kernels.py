@@ -7,6 +7,7 @@ from typing import NamedTuple
 from dosekit import _compiler as compiler
 from dosekit._compiler import Expr, Graph, Hysteresis, Path, Plan, Resolution, Stage, Thresholds, Trace
 from fracsim._native import lib
+from fracsim._solver.sensitivities import Direction, with_derivatives
 
 
 class Sizes(NamedTuple):
@@ -15,6 +16,8 @@ class Sizes(NamedTuple):
     constants: int
     points: int
     """Of the path of a step."""
+    directions: tuple[Direction, ...] = ()
+    """In which the solution is differentiated. `states` and `args` count what that adds."""
 
 
 def plan_kernels(trace: Trace, sizes: Sizes) -> Plan:
@@ -25,7 +28,12 @@ def plan_kernels(trace: Trace, sizes: Sizes) -> Plan:
     earliest = graph.input("earliest")
     latest = graph.input("latest")
     y = [graph.input("y", i) for i in range(sizes.states)]
-    switches = compiler.freeze(graph.replay(trace), y, t, start)
+    args = [graph.input("p", j) for j in range(sizes.args)]
+    equations = graph.replay(trace)
+    block = len(equations)
+    if sizes.directions:
+        equations = with_derivatives(equations, y, args, sizes.directions)
+    switches = compiler.freeze(equations, y, t, start)
     # Where the equations only bend, error control does better than a stop, and a uniform method stays the
     # textbook's. So kinks are bounded like narrow terms.
     thresholds = Thresholds(switches.roots, y, kinks=False)
@@ -36,14 +44,16 @@ def plan_kernels(trace: Trace, sizes: Sizes) -> Plan:
     plan.read_frame([start], Stage.SEGMENT)
     next_switch = plan.reserve(1)
     plan.read_frame([earliest, latest], Stage.CALL)
-    plan.read_frame([graph.input("p", j) for j in range(sizes.args)], Stage.SETUP)
+    plan.read_frame(args, Stage.SETUP)
     plan.read_frame([graph.input("captured", k) for k in range(sizes.constants)], Stage.SETUP)
     plan.read_frame([*(threshold.side for threshold in thresholds.found), *hysteresis.bands], Stage.CALL)
     plan.read_in(y)
 
     rhs = thresholds.defined
     rows = compiler.jacobian(rhs, y)
-    slopes = {(i, j): slope for i, row in enumerate(rows) for j, slope in row.items()}
+    # Newton's method leaves out how one block of derivatives acts on another. It then needs a turn or two
+    # more, but its matrix is a narrow band.
+    slopes = {(i, j): x for i, row in enumerate(rows) for j, x in row.items() if i // block == j // block}
     plan.kernel("segment", frame={next_switch: switches.first(graph.literal(math.inf))})
     plan.kernel("rhs", rhs)
     plan.kernel("jacobian", list(slopes.values()))
@@ -53,13 +63,15 @@ def plan_kernels(trace: Trace, sizes: Sizes) -> Plan:
     if thresholds.found:
         _plan_point(plan, y, t, hysteresis)
 
-    affine = all(compiler.is_affine(rhs, y, graph.input("any forcing is allowed")))
+    affine = all(compiler.is_affine(rhs[:block], y, graph.input("any forcing is allowed")))
     constant = all(plan.stage(slope) < Stage.CALL for slope in slopes.values())
+    # A uniform method takes only one turn on a linear model, which the whole matrix would be needed for.
+    solves_at_once = bool(sizes.directions) and sizes.points == lib.FS_CHORD_POINTS
     in_gaps = set(compiler.walk(threshold.gap for threshold in thresholds.found))
     plan.notes = {
         "entries": list(slopes),
         "compared": [i for i, state in enumerate(y) if state in in_gaps],
-        "linear": affine and constant,
+        "linear": affine and constant and not solves_at_once,
         "thresholds": len(thresholds.found),
     }
     return plan

@@ -13,6 +13,7 @@ from dosekit.ode._problem import BatchProblem
 from fracsim._native import ffi, lib
 from fracsim._pointers import CData
 from fracsim._solver.kernels import Sizes, plan_kernels
+from fracsim._solver.sensitivities import Direction, block_count, has_stencils
 
 _MODELS_KEPT = 256
 _PATTERNS_KEPT = 64
@@ -72,12 +73,12 @@ class CompiledModel(FractionalModel):
         `numbers` is the `pattern` of the function's own.
         """
         graph = Graph()
-        y = [graph.input("y", i) for i in range(self._sizes.states)]
         rhs = graph.replay(self._tape)
+        y = [graph.input("y", i) for i in range(len(rhs))]
 
         def flags(values: Mapping[compiler.Expr, compiler.Expr]) -> CData:
             groups = compiler.multiplying_groups(compiler.substitute(rhs, values), y, numbers)
-            return flags_of(groups, len(y))
+            return flags_of(groups, self._sizes.states)
 
         # The test gives each input positive values, so a difference of two stands for either sign.
         args = [graph.input("p", j) for j in range(self._sizes.args)]
@@ -92,15 +93,17 @@ def flags_of(groups: Sequence[Sequence[int]], states: int) -> CData:
     return ffi.new("_Bool[]", [i in chosen for i in range(states)]) if chosen else ffi.NULL
 
 
-def compiled_model(problem: BatchProblem, trace: Trace, lanes: int, points: int) -> CompiledModel:
-    return _compiled(trace.key, problem.states, len(problem.columns), len(trace.captured), points, lanes)
+def compiled_model(
+    problem: BatchProblem, trace: Trace, lanes: int, points: int, directions: tuple[Direction, ...]
+) -> CompiledModel:
+    states = problem.states * block_count(directions)
+    args = len(problem.columns) + problem.states * has_stencils(directions)
+    return _compiled(trace.key, Sizes(states, args, len(trace.captured), points, directions), lanes)
 
 
 @functools.lru_cache(maxsize=_MODELS_KEPT)
-def _compiled(
-    key: _TapeKey, states: int, args: int, constants: int, points: int, lanes: int
-) -> CompiledModel:
-    return CompiledModel(Trace(key, [], None), Sizes(states, args, constants, points), lanes)
+def _compiled(key: _TapeKey, sizes: Sizes, lanes: int) -> CompiledModel:
+    return CompiledModel(Trace(key, [], None), sizes, lanes)
 
 
 def callback_model(problem: BatchProblem, lanes: int, *, adaptive: bool) -> FractionalModel:

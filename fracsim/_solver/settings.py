@@ -11,6 +11,7 @@ from dosekit.errors import InputError
 from dosekit.ode._problem import BatchProblem
 from fracsim._pointers import Floats
 from fracsim._solver import methods
+from fracsim._solver.inputs import FractionalProblem
 
 MAX_GRID_STEPS = 10**10
 """Over the span, with `step` or `max_step`."""
@@ -44,9 +45,11 @@ class StepSettings(NamedTuple):
 
 
 def checked_settings(
-    problem: BatchProblem, method: str | None, step: float | None, options: Options
+    problem: FractionalProblem, method: str | None, step: float | None, options: Options
 ) -> StepSettings:
     name = methods.choose(method, step).name
+    if problem.changing_order and name == "l1":
+        raise InputError("method='l1' needs an order that is constant in time. Use 'trapezoid'.")
     if step is not None and options.max_step is not None:
         raise InputError("max_step applies only without step=.")
     spacing = 0.0

@@ -20,9 +20,7 @@ from fracsim._solver.inputs import MAX_AXES, MAX_EVENTS, EventRows, FractionalPr
 from fracsim._solver.job import FractionalJob
 from fracsim._solver.settings import FractionalOptions, StepSettings, checked_settings
 
-# About how many controlled steps a member takes, and how many of its own times there is room for at first.
-_STEPS = 25
-_STEPS_PER_EVENT = 5
+# How many of a member's own times there is room for at first.
 _OWN_TIMES = 4096
 _OWN_TIMES_PER_EVENT = 256
 
@@ -90,8 +88,6 @@ def solve(
         rtol, atol, max_step, max_steps, on_error=on_error, workers=workers, executor=executor
     )
     settings = checked_settings(problem, method, step, options)
-    if problem.changing_order and settings.method == "l1":
-        raise InputError("method='l1' needs an order that is constant in time. Use 'trapezoid'.")
     after = checks.choice(at_dose, "at_dose", ("before", "after")) == "after"
 
     trace = problem.trace()
@@ -139,11 +135,7 @@ def _run(job: FractionalJob, times: Floats) -> Floats:
     y = np.empty((problem.members, problem.states, len(times)))
     job.struct.outputs = len(times)
     job.bind(times=times, out=y)
-    if job.settings.step:
-        steps = (problem.end - problem.start) / job.settings.step
-    else:
-        steps = _STEPS + _STEPS_PER_EVENT * job.struct.events
-    job.run(job.grain(steps))
+    job.run(job.grain(job.usual_steps()))
     return y
 
 
