@@ -155,6 +155,8 @@ lanes dk_patients_admit(block *b, lanes which);
 void dk_patients_discharge(block *b, lanes which);
 
 /* events/events.c */
+typedef enum { GO_ON, NEEDS_SETUP, PLANNED, FINISHED } outcome;
+outcome dk_events_move(block *b, lane *ln);
 void dk_events_set_up(block *b, lanes admitted, lanes changed);
 lanes dk_events_serve(block *b, lanes which);
 

@@ -4,7 +4,7 @@
 #include "prepared/places.h"
 #include "prepared/scratch.h"
 
-/* Results that have to be rearranged are made a few units at a time: as many as fit the level 2 cache, but at
+/* Inputs and results are rearranged a few units at a time: as many as fit the level 2 cache, but at
  * least those that keep the lanes full, unless that would take much memory. In doubles. */
 #define CACHED_WORDS (1 << 15)
 #define FEWEST_UNITS (2 * FULL_BLOCK)
@@ -138,15 +138,16 @@ int dk_frozen_entry(void *context, int64_t first, int64_t end, const double *x, 
     const dk_frozen_member *member = context;
     request r = {member, &member->frozen->run.job, member->frozen->inputs, x, y, dy};
     unit next = unit_at(&r, first);
-    if (!dy && !member->place) return solve_units(&r, next, end - first, 0, status, poll);
+    int64_t words_a_sample = dy || member->place ? member->frozen->outputs : 0;
 
     for (int64_t done = 0; done < end - first;) {
         unit start = next;
         int64_t count = 0;
         int64_t samples = 0;
-        for (; done + count < end - first && has_room(count, samples * member->frozen->outputs); count++) {
+        while (done + count < end - first && has_room(count, count * r.inputs + samples * words_a_sample)) {
             samples += sample_count(&r, next.part);
             next = next_unit(&r, next);
+            count++;
         }
         dk_status outcome = solve_units(&r, start, count, samples, status + done, poll);
         if (outcome) return outcome;

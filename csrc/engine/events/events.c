@@ -8,8 +8,6 @@
 /* A little more than a tie, so that a horizon is clear of all that ties with the stop. */
 #define CLEAR_OF_TIE 1.001
 
-typedef enum { GO_ON, NEEDS_SETUP, PLANNED, FINISHED } outcome;
-
 static void reset(block *b, lane *ln, const double *row) {
     const dk_model *model = b->model;
     double time = row[DK_ROW_RESTART];
@@ -221,7 +219,7 @@ ALWAYS_INLINE outcome plan_ahead(block *b, lane *ln, outlook next, double due) {
 }
 
 /* Runs the one thing that is due next, or plans a segment if that is a sample or lies ahead. */
-static inline outcome move(block *b, lane *ln) {
+ALWAYS_INLINE outcome move(block *b, lane *ln) {
     if (ln->status) return FINISHED;
     if (ln->settling) return settle(b, ln);
     if (ln->sample == ln->sample_end) return FINISHED;
@@ -237,6 +235,8 @@ static inline outcome move(block *b, lane *ln) {
     return smaller(next.waiting, next.row_time) <= due ? run_due(b, ln, next, due)
                                                        : plan_ahead(b, ln, next, due);
 }
+
+outcome dk_events_move(block *b, lane *ln) { return move(b, ln); }
 
 /* Takes in new parameters, for lanes that have `admitted` a patient or whose covariates have `changed`. */
 void dk_events_set_up(block *b, lanes admitted, lanes changed) {

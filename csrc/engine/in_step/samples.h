@@ -40,19 +40,22 @@ DK_INLINE lanes samples_due(const block *b, lanes which) {
     return due;
 }
 
+/* Fails those of `which` whose outputs in b->out are undefined, and returns the others. */
+DK_INLINE lanes with_outputs(block *b, lanes which) {
+    lanes undefined = 0;
+    ALL_PACKS(p, b, which) undefined |= those(p, ~has_outputs(b, p.slot));
+    if (undefined) undefined = lacking_outputs(b, undefined);
+    if (undefined) fail(b, undefined, DK_OUTPUT_NAN, DK_SLOT_ELAPSED);
+    return which & ~undefined;
+}
+
 /* Stores the outputs in b->out as these lanes' next sample. Returns the lanes that may go on. */
 DK_INLINE lanes store_samples(block *b, lanes which) {
     const int outputs = b->model->outputs;
     const int out = b->out;
     const int64_t gap = b->job->output_stride;
-    lanes undefined = 0;
-    ALL_PACKS(p, b, which) {
-        undefined |= those(p, ~has_outputs(b, p.slot));
-        put(p, SAMPLE, p.slot[SAMPLE_AFTER]);
-    }
-    if (undefined) undefined = lacking_outputs(b, undefined);
-    if (undefined) fail(b, undefined, DK_OUTPUT_NAN, DK_SLOT_ELAPSED);
-
+    lanes defined = with_outputs(b, which);
+    ALL_PACKS(p, b, which) put(p, SAMPLE, p.slot[SAMPLE_AFTER]);
     EACH_LANE(rest, which) {
         lane *ln = lowest_lane(b, rest);
         double *frame = ln->frame;
@@ -62,7 +65,7 @@ DK_INLINE lanes store_samples(block *b, lanes which) {
         for (int j = 1; j < outputs; j++) target[j * gap] = frame[(out + j) * DK_WIDTH];
         frame[SAMPLE_AFTER * DK_WIDTH] = ln->sample_limit - next > 1 ? next[1] : INFINITY;
     }
-    return which & ~undefined;
+    return defined;
 }
 
 /* One step may hold so many samples that Ctrl-C has to be heard among them. */

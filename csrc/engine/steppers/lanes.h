@@ -5,7 +5,7 @@
 #include "engine/in_step/crossings.h"
 #include "engine/in_step/exposure.h"
 #include "engine/in_step/resolution.h"
-#include "engine/steppers/segments.h"
+#include "engine/steppers/lockstep.h"
 
 /* Serving costs about as much for one lane as for all, so stopped lanes wait for company. These are the steps
  * that they may sit out between them, per lane of the block. Tuned on the benchmark's W2, W3 and B1. */
@@ -122,6 +122,13 @@ DK_INLINE void run_lanes(block *b) {
     lanes all = ~(lanes)0 >> (MAX_LANES - b->packs * DK_WIDTH);
     b->stopped = dk_patients_admit(b, all);
     dk_events_set_up(b, b->stopped, 0);
+    if (suits_lockstep(b)) {
+        while (b->stopped && run_in_lockstep(b, b->stopped) && !b->abandoned) {
+            dk_patients_discharge(b, b->stopped);
+            b->stopped = dk_patients_admit(b, b->stopped);
+            dk_events_set_up(b, b->stopped, 0);
+        }
+    }
 
     lanes arrived = 0;
     int sat_out = 0;
