@@ -106,17 +106,18 @@ class Cohort:
         return self._state.time.copy()
 
     def __getitem__(self, name: str) -> np.ndarray:
-        """An output, a compartment, or a parameter, covariate or random effect now, for each patient.
+        """An output, variable, compartment, parameter, covariate or random effect now, for each patient.
 
         After `advance`, a dose that is due at that very time has not arrived yet. After `dose`, it has.
         """
         compartments = self._spec.compartments
-        if name not in self.outputs and name not in compartments:
+        computed = (*self.outputs, *self._spec.variables)
+        if name not in computed and name not in compartments:
             self._spec.check_meaning([name])
             given = [own for own in self._spec.inputs if own not in self._spec.derived]
-            check_names([name], (*self.outputs, *compartments, *given), "name")
+            check_names([name], (*computed, *compartments, *given), "name")
             return self._subjects.shown(name).copy()
-        if name in self.outputs:
+        if name in computed:
             return self._read(name).copy()
         if self._orders.parts or self._stale:
             self._run(0.0)

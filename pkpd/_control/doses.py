@@ -43,7 +43,7 @@ class DoseList(NamedTuple):
         return cls._make(map(np.concatenate, zip(*parts, strict=True)))
 
     def take(self, index: np.ndarray) -> "DoseList":
-        return self._make(column[index] for column in self)
+        return DoseList(*(column[index] for column in self))
 
     def in_turn(self, owners: np.ndarray) -> Iterator[tuple[np.ndarray, "DoseList"]]:
         """Each patient's first dose, then their second, and so on, with whose they are. `owners` rises."""
