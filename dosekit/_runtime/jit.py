@@ -34,6 +34,11 @@ def lean_jit(function: Function) -> Function:
     return cast(Function, jit(function, **_LEAN))
 
 
+def checked_jit(function: Function) -> Function:
+    """As `lean_jit`, for arrays that users may have changed: an index past an end raises IndexError."""
+    return cast(Function, jit(function, boundscheck=True, **_LEAN))
+
+
 def subroutine(function: Function) -> Function:
     """A part of `lean_jit` kernels, which is compiled into its callers. Python must not call it."""
     options: dict[str, Any] = _SERIAL | _LEAN | {"no_cpython_wrapper": True, "forceinline": True}

@@ -1,11 +1,22 @@
 """What the clinic knows of its patients, and the observations that are made of it."""
 
 from dataclasses import dataclass
-from typing import Self
+from typing import NamedTuple, Self
 
 import numpy as np
 
-from pkpd.drugx._clinic.model import DAYS, DECISIONS, DOSES, INDUCTION, INTERVALS, LLOQ, TARGET, VISITS
+from dosekit._runtime.jit import checked_jit, subroutine
+from pkpd.drugx._clinic.model import (
+    DAYS,
+    DECISIONS,
+    DOSES,
+    INDUCTION,
+    INTERVALS,
+    LLOQ,
+    TARGET,
+    VISITS,
+    Values,
+)
 from pkpd.drugx._clinic.patients import COVARIATES, SPREAD, TYPICAL, Patients
 from pkpd.drugx._clinic.rows import PatientArrays
 
@@ -24,6 +35,21 @@ _USUAL_INTERVAL = 49
 _DECISION_VISITS = np.array([0, *range(len(INDUCTION), INTERVALS)])
 _PAST_INTERVALS = INTERVALS - 1
 """The most that lie behind a decision."""
+
+
+class ChartArrays(NamedTuple):
+    """Those of a `Chart`."""
+
+    WT: np.ndarray
+    ALB: np.ndarray
+    INF: np.ndarray
+    PLT: np.ndarray
+    visit: np.ndarray
+    day: np.ndarray
+    ada: np.ndarray
+    trough: np.ndarray
+    biomarker: np.ndarray
+    dose: np.ndarray
 
 
 @dataclass(eq=False)
@@ -54,22 +80,21 @@ class Chart(PatientArrays):
     penalty: float
 
     @classmethod
-    def open(cls, patients: Patients, penalty: float) -> Self:
-        """Before the first measurement."""
-        day, ada, trough, biomarker, dose = np.zeros((5, len(patients), VISITS))
-        ada[:, 0] = patients.ADA
+    def blank(cls, patients: Patients, penalty: float) -> Self:
+        """With room for some patients, who are yet to be admitted."""
+        count = len(patients)
         return cls(
-            **{name: getattr(patients, name).copy() for name in COVARIATES},
-            visit=np.zeros(len(day), np.intp),
-            day=day,
-            ada=ada,
-            trough=trough,
-            biomarker=biomarker,
-            dose=dose,
+            **{name: np.empty(count) for name in COVARIATES},
+            visit=np.empty(count, np.intp),
+            **{name: np.empty((count, VISITS)) for name in ("day", "ada", "trough", "biomarker", "dose")},
             flares=patients.flares,
             ic50=patients.ic50,
             penalty=penalty,
         )
+
+    def columns(self) -> ChartArrays:
+        """The arrays, as kernels take them."""
+        return ChartArrays(**self.arrays())
 
     def covariates(self) -> dict[str, np.ndarray]:
         """By name."""
@@ -82,25 +107,9 @@ class Chart(PatientArrays):
 
     def observation(self) -> np.ndarray:
         """The study's 16 numbers for each patient."""
-        treated = self.visit > 0
-        baseline = self._baseline_positions()
-        now = baseline + self.visit
-        before = now - treated
-        trough = self.trough.take(now)
-        day = self.day.take(now)
-        out = np.empty((OBSERVATIONS, len(now)), np.float32)
-        out[0] = treated
-        out[1] = self.left / DECISIONS
-        out[2:5] = np.log(self.biomarker.take([baseline, before, now]) / TARGET)
-        out[5] = _log_trough(trough)
-        out[6] = trough == 0
-        out[7] = self.dose.take(before) / DOSES[-1]
-        out[8] = (day - self.day.take(before)) / _LONGEST_INTERVAL
-        out[9] = self.dose[:, 0] / DOSES[-1]
-        out[10:14] = self._scaled_covariates()
-        out[14] = self.ada.take(now)
-        out[15] = day / _YEAR
-        return out.T.copy()
+        out = np.empty((len(self), OBSERVATIONS), np.float32)
+        show_new_patients(np.arange(len(self)), self.columns(), out)
+        return out
 
     def history(self) -> np.ndarray:
         """47 numbers that hold the whole chart as it stands before any decision.
@@ -111,7 +120,7 @@ class Chart(PatientArrays):
         """
         count = len(self.visit)
         out = np.empty((HISTORY, count), np.float32)
-        out[:4] = self._scaled_covariates()
+        out[:4] = _scaled_covariates(self.WT, self.ALB, self.INF, self.PLT)
         out[4:9] = self.visit == _DECISION_VISITS[:, None]
         out[9] = np.log(self.biomarker[:, 0] / TARGET)
         out[10] = self.ada[:, 0]
@@ -137,14 +146,59 @@ class Chart(PatientArrays):
         """Where each patient starts in a flattened array, which NumPy reads faster than pairs of indices."""
         return np.arange(0, self.day.size, VISITS)
 
-    def _scaled_covariates(self) -> list[np.ndarray]:
-        return [
-            np.log(self.WT / TYPICAL["WT"]),
-            (self.ALB - TYPICAL["ALB"]) / SPREAD["ALB"],
-            np.log(self.INF / TYPICAL["INF"]),
-            np.log(self.PLT / TYPICAL["PLT"]),
-        ]
+
+def _scaled_covariates(
+    weight: Values, albumin: Values, inflammation: Values, platelets: Values
+) -> tuple[Values, ...]:
+    return (
+        np.log(weight / TYPICAL.WT),
+        (albumin - TYPICAL.ALB) / SPREAD.ALB,
+        np.log(inflammation / TYPICAL.INF),
+        np.log(platelets / TYPICAL.PLT),
+    )
 
 
-def _log_trough(trough: np.ndarray) -> np.ndarray:
+def _log_trough(trough: Values) -> Values:
     return np.log(np.maximum(trough, _FLAGGED_TROUGH) / _USUAL_TROUGH)
+
+
+_one_patients_covariates = subroutine(_scaled_covariates)
+_one_log_trough = subroutine(_log_trough)
+
+
+@subroutine
+def _show_visit(lane: int, chart: ChartArrays, out: np.ndarray) -> None:
+    """The observations that change from visit to visit."""
+    now = chart.visit[lane]
+    before = max(now - 1, 0)
+    out[lane, 0] = now > 0
+    out[lane, 1] = min(INTERVALS - now, DECISIONS) / DECISIONS
+    out[lane, 3] = np.log(chart.biomarker[lane, before] / TARGET) if before else out[lane, 2]
+    out[lane, 4] = np.log(chart.biomarker[lane, now] / TARGET) if now else out[lane, 2]
+    out[lane, 5] = _one_log_trough(chart.trough[lane, now])
+    out[lane, 6] = chart.trough[lane, now] == 0
+    out[lane, 7] = chart.dose[lane, before] / DOSES[-1]
+    out[lane, 8] = (chart.day[lane, now] - chart.day[lane, before]) / _LONGEST_INTERVAL
+    out[lane, 9] = chart.dose[lane, 0] / DOSES[-1]
+    out[lane, 14] = chart.ada[lane, now]
+    out[lane, 15] = chart.day[lane, now] / _YEAR
+
+
+@checked_jit
+def show_new_patients(lanes: np.ndarray, chart: ChartArrays, out: np.ndarray) -> None:
+    """Write all the observations of some `lanes`."""
+    for lane in lanes:
+        out[lane, 2] = np.log(chart.biomarker[lane, 0] / TARGET)
+        covariates = _one_patients_covariates(
+            chart.WT[lane], chart.ALB[lane], chart.INF[lane], chart.PLT[lane]
+        )
+        for k, value in enumerate(covariates):
+            out[lane, 10 + k] = value
+        _show_visit(lane, chart, out)
+
+
+@checked_jit
+def show_visits(chart: ChartArrays, out: np.ndarray) -> None:
+    """Bring every lane's observations up to date."""
+    for lane in range(len(out)):
+        _show_visit(lane, chart, out)

@@ -5,15 +5,13 @@ from gymnasium import spaces
 
 from dosekit import rl
 from dosekit._runtime import checks
-from pkpd.drugx._clinic.chart import HISTORY, OBSERVATIONS
-from pkpd.drugx._clinic.model import ACTIONS, PENALTY, STOP, TARGET, TYPICAL_IC50
-from pkpd.drugx._clinic.patients import CohortOptions, Patients, from_seeds
+from pkpd.drugx._clinic.chart import HISTORY, OBSERVATIONS, show_new_patients, show_visits
+from pkpd.drugx._clinic.model import ACTIONS, INTERVALS, PENALTY, STOP, TARGET, TYPICAL_IC50
+from pkpd.drugx._clinic.patients import CohortOptions, draw_into, from_seeds
 from pkpd.drugx._clinic.trial import VirtualTrial
 
 _OBSERVATION_BOUND = 20
 """Observations are of a size about 1, or logarithms, and never come near this."""
-_MANY_PATIENTS = 500
-"""Above about this many, a new trial is quicker to make than an old one's patients are to replace."""
 
 
 class DrugX(rl.BatchEnv):
@@ -62,31 +60,30 @@ class DrugX(rl.BatchEnv):
         super().__init__(size, observations, spaces.Discrete(ACTIONS), masked=True)
         self._training_profiles = checks.choice(profiles, "profiles", ("fresh", "training")) == "training"
         self._cohort_options = CohortOptions.checked(flares, ic50)
-        placeholders = self._patients(np.zeros(size, np.uint64))
+        placeholders = from_seeds(np.zeros(size, np.uint64), self._cohort_options)
         self.trial = VirtualTrial(placeholders, checks.number(penalty, "penalty", minimum=0))
-        self._observe()
+        self._show(np.arange(size))
 
     def start(self, index: np.ndarray, seeds: np.ndarray) -> None:
-        if len(index) == self.size and self.size > _MANY_PATIENTS:
-            self.trial = VirtualTrial(self._patients(seeds[index.argsort()]), self.trial.chart.penalty)
-        else:
-            self.trial.admit(index, self._patients(seeds))
-        self._observe()
+        draw_into(self.trial.columns, index, seeds, self._cohort_options, self._training_profiles)
+        self.trial.readmit(index)
+        self._show(index)
 
     def step(self, actions: np.ndarray) -> None:
         self.reward = self.trial.step(actions, self.running)
         self.terminated = self.trial.ended
-        self._observe()
+        self._show(None)
 
-    def _patients(self, seeds: np.ndarray) -> Patients:
-        return from_seeds(seeds, self._cohort_options, training_profiles=self._training_profiles)
-
-    def _observe(self) -> None:
-        chart = self.trial.chart
-        stopped = self.trial.truth.stopped
-        biomarker = self.trial.body.biomarker
-        self.observation = chart.history() if self.history else chart.observation()
+    def _show(self, newcomers: np.ndarray | None) -> None:
+        trial = self.trial
+        if self.history:
+            self.observation = trial.chart.history()
+        elif newcomers is None:
+            show_visits(trial.chart_arrays, self.observation)
+        else:
+            show_new_patients(newcomers, trial.chart_arrays, self.observation)
         assert self.mask is not None
-        self.mask[:, STOP] = chart.visit > 0
-        at_target = self.terminated & ~stopped & (biomarker < TARGET)
-        self.info = {"biomarker": biomarker, "stopped": stopped, "at_target": at_target}
+        self.mask[:, STOP] = trial.chart.visit
+        biomarker = trial.body.biomarker
+        at_target = (trial.chart.visit == INTERVALS) & (biomarker < TARGET)
+        self.info = {"biomarker": biomarker, "stopped": trial.truth.stopped, "at_target": at_target}

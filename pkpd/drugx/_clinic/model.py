@@ -40,7 +40,7 @@ STOP_COST = 0.35
 PENALTY = 0.05
 """The reward's λ: the price of 1 mg/kg/week."""
 
-_RISK_WITHOUT_DRUG = 0.12
+RISK_WITHOUT_DRUG = 0.12
 _PROTECTION = 0.5
 """By how much each mg/L of trough lowers the logarithm of the risk of antibodies."""
 
@@ -149,4 +149,4 @@ def reward(biomarker: np.ndarray, rate: Values, penalty: float) -> np.ndarray:
 
 def conversion_risk(trough: np.ndarray) -> np.ndarray:
     """The chance of forming antibodies to the drug at the end of an interval."""
-    return _RISK_WITHOUT_DRUG * np.exp(-_PROTECTION * trough)
+    return RISK_WITHOUT_DRUG * np.exp(-_PROTECTION * trough)

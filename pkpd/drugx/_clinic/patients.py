@@ -2,28 +2,49 @@
 
 import functools
 from dataclasses import dataclass
-from itertools import accumulate, pairwise
+from itertools import accumulate
 from typing import NamedTuple
 
 import numpy as np
 
-from dosekit import rl
 from dosekit._runtime import checks
+from dosekit._runtime.jit import checked_jit, subroutine
 from dosekit._stats import draws
 from dosekit.errors import InputError
 from dosekit.rl._seeds import marked
-from pkpd.drugx._clinic.model import FLARE_SD, IC50_CV, INTERVALS, KAPPA_SD, SD, TYPICAL_IC50, VISITS, log_sd
+from pkpd.drugx._clinic.model import (
+    FLARE_SD,
+    IC50_CV,
+    INTERVALS,
+    KAPPA_SD,
+    SD,
+    TYPICAL_IC50,
+    VISITS,
+    Values,
+    log_sd,
+)
 from pkpd.drugx._clinic.rows import PatientArrays
 
 MAX_PATIENTS = 10_000_000
+_AT_A_TIME = 512
+"""Patients, whose draws then stay in the processor's cache."""
+_SCENARIOS_KEPT = 16
+
+
+class ByCovariate(NamedTuple):
+    WT: float
+    ALB: float
+    INF: float
+    PLT: float
+
 
 # The covariates, the pool of their profiles and the named cohorts are the published study's.
-COVARIATES = ("WT", "ALB", "INF", "PLT")
-TYPICAL = {"WT": 55, "ALB": 3.9, "INF": 5, "PLT": 300}
-SPREAD = {"WT": 0.35, "ALB": 0.4, "INF": 0.9, "PLT": 0.3}
+COVARIATES = ByCovariate._fields
+TYPICAL = ByCovariate(WT=55.0, ALB=3.9, INF=5.0, PLT=300.0)
+SPREAD = ByCovariate(WT=0.35, ALB=0.4, INF=0.9, PLT=0.3)
 """The SD of ALB, and those of the others' logarithms."""
-_LIMITS = {"WT": (20, 100), "ALB": (2.5, 5), "INF": (0.5, 60), "PLT": (150, 600), "ADA": (0, 1)}
-_LOWEST, _HIGHEST = np.array(list(_LIMITS.values())).T[..., None]
+_LOWEST = ByCovariate(WT=20.0, ALB=2.5, INF=0.5, PLT=150.0)
+_HIGHEST = ByCovariate(WT=100.0, ALB=5.0, INF=60.0, PLT=600.0)
 _ADA_AT_BASELINE = 0.08
 _PROFILE_NORMALS = 5
 """The severity of the disease, and a part of its own for each covariate."""
@@ -43,8 +64,11 @@ PUBLISHED = {
 
 _KEY = draws.label("Drug X")
 _WIDTHS = (len(SD), INTERVALS, INTERVALS, VISITS, VISITS, _PROFILE_NORMALS)
-_PARTS = [slice(start, stop) for start, stop in pairwise(accumulate(_WIDTHS, initial=0))]
-"""Of a fresh patient's normals: the etas, kappa, flare, the two kinds of error, and the profile."""
+_ETAS, _KAPPA, _FLARE, _TROUGH_ERROR, _BIOMARKER_ERROR, _PROFILE, _NORMALS = accumulate(_WIDTHS, initial=0)
+"""Where each part of a patient's normals starts, and how many there are. Of their uniforms, the first is for
+the profile and the rest are their luck."""
+_COLUMNS = np.arange(_NORMALS, dtype=np.uint64)
+_NO_POOL = np.empty((0, len(COVARIATES) + 1))
 
 
 class CohortOptions(NamedTuple):
@@ -63,10 +87,18 @@ class CohortOptions(NamedTuple):
         )
 
 
-class _StandardDraws(NamedTuple):
-    """A cohort's chance before scaling. `etas` is (effect, patient), and the rest have a row a patient."""
+class PatientColumns(NamedTuple):
+    """The arrays of `Patients`, as kernels take them."""
 
-    etas: np.ndarray
+    WT: np.ndarray
+    ALB: np.ndarray
+    INF: np.ndarray
+    PLT: np.ndarray
+    ADA: np.ndarray
+    eta_cl: np.ndarray
+    eta_v1: np.ndarray
+    eta_base: np.ndarray
+    eta_ic50: np.ndarray
     kappa: np.ndarray
     flare: np.ndarray
     luck: np.ndarray
@@ -107,6 +139,12 @@ class Patients(PatientArrays):
     ic50: float
     ic50_cv: float = IC50_CV
 
+    def columns(self) -> PatientColumns:
+        """The arrays, as kernels take them."""
+        return PatientColumns._make(
+            np.ascontiguousarray(getattr(self, name), float) for name in PatientColumns._fields
+        )
+
     def __repr__(self) -> str:
         return f"<{len(self):,} Drug X patients, IC50 {self.ic50:g}{', with flares' if self.flares else ''}>"
 
@@ -143,73 +181,128 @@ def cohort(
 def _published(seed: int, size: int, part: str, options: CohortOptions) -> Patients:
     """With NumPy's generator, in the published order of draws."""
     generator = np.random.default_rng(seed)
-    standard = _StandardDraws(
-        etas=generator.standard_normal((len(SD), size)),
-        kappa=generator.standard_normal((size, INTERVALS)),
-        flare=generator.standard_normal((size, INTERVALS)),
-        luck=generator.random((size, INTERVALS)),
-        trough_error=generator.standard_normal((size, VISITS)),
-        biomarker_error=generator.standard_normal((size, VISITS)),
-    )
+    etas = generator.standard_normal((len(SD), size)).T
+    kappa = generator.standard_normal((size, INTERVALS))
+    flare = generator.standard_normal((size, INTERVALS))
+    luck = generator.random((size, INTERVALS))
+    trough_error = generator.standard_normal((size, VISITS))
+    biomarker_error = generator.standard_normal((size, VISITS))
     pool = _pool()[part]
-    return _patients(pool[:, np.arange(size) % pool.shape[1]], standard, options)
+    in_turn = (np.arange(size) % len(pool) + 0.5) / len(pool)
+    normals = np.ascontiguousarray(np.hstack([etas, kappa, flare, trough_error, biomarker_error]))
+    patients = _blank(size, options)
+    _deal(
+        np.arange(size),
+        normals,
+        np.column_stack([in_turn, luck]),
+        pool,
+        _spreads(options),
+        patients.columns(),
+    )
+    return patients
 
 
-def from_seeds(seeds: np.ndarray, options: CohortOptions, *, training_profiles: bool = False) -> Patients:
-    """A patient for each seed, with a fresh profile or one of the pool's training part."""
-    normals = draws.normals(_KEY, seeds, np.arange(sum(_WIDTHS)))
-    etas, kappa, flare, trough_error, biomarker_error, for_profile = (normals[:, part] for part in _PARTS)
-    uniforms = rl.uniforms(seeds, 1 + INTERVALS)
-    if training_profiles:
-        pool = _pool()["training"]
-        profiles = pool[:, (uniforms[:, 0] * pool.shape[1]).astype(int)]
-    else:
-        profiles = _profiles(for_profile.T, uniforms[:, 0])
-    standard = _StandardDraws(etas.T, kappa, flare, uniforms[:, 1:], trough_error, biomarker_error)
-    return _patients(profiles, standard, options)
+def from_seeds(seeds: np.ndarray, options: CohortOptions) -> Patients:
+    """A patient with a fresh profile for each seed."""
+    patients = _blank(len(seeds), options)
+    draw_into(patients.columns(), np.arange(len(seeds)), seeds, options)
+    return patients
 
 
-def _profiles(normals: np.ndarray, uniform: np.ndarray) -> np.ndarray:
-    """WT, ALB, INF, PLT and ADA, as (covariate, patient)."""
-    severity, own_inf, own_alb, own_wt, own_plt = normals
+def draw_into(
+    patients: PatientColumns,
+    lanes: np.ndarray,
+    seeds: np.ndarray,
+    options: CohortOptions,
+    training_profiles: bool = False,
+) -> None:
+    """Put each seed's patient in its lane, with a fresh profile or one of the pool's training part."""
+    pool = _pool()["training"] if training_profiles else _NO_POOL
+    for first in range(0, len(lanes), _AT_A_TIME):
+        some = slice(first, first + _AT_A_TIME)
+        normals = draws.normals(_KEY, seeds[some], _COLUMNS)
+        uniforms = draws.uniforms(seeds[some], 0, 1 + INTERVALS)
+        _deal(lanes[some], normals, uniforms, pool, _spreads(options), patients)
+
+
+def _blank(count: int, options: CohortOptions) -> Patients:
+    widths = {
+        "kappa": INTERVALS,
+        "flare": INTERVALS,
+        "luck": INTERVALS,
+        "trough_error": VISITS,
+        "biomarker_error": VISITS,
+    }
+    arrays = {
+        name: np.empty((count, widths[name]) if name in widths else count) for name in PatientColumns._fields
+    }
+    return Patients(np.arange(count), *PatientColumns(**arrays), *options)
+
+
+@functools.lru_cache(maxsize=_SCENARIOS_KEPT)
+def _spreads(options: CohortOptions) -> tuple[float, ...]:
+    """The SD of each random effect, and then that of a flare."""
+    return (*(SD | {"eta_ic50": log_sd(options.ic50_cv)}).values(), FLARE_SD * options.flares)
+
+
+def _profile(normals: np.ndarray, uniform: Values) -> tuple[Values, ...]:
+    """WT, ALB, INF, PLT and ADA, from normals along the first axis."""
+    severity, own_inf, own_alb, own_wt, own_plt = normals[0], normals[1], normals[2], normals[3], normals[4]
     # Three covariates follow the severity. The squares of each pair of loadings add up to 1.
     inflammation = 0.8 * severity + 0.6 * own_inf
     lost_albumin = 0.7 * severity + 0.714 * own_alb
     platelets = 0.4 * severity + 0.917 * own_plt
-    values = [
-        TYPICAL["WT"] * np.exp(SPREAD["WT"] * own_wt),
-        TYPICAL["ALB"] - SPREAD["ALB"] * lost_albumin,
-        TYPICAL["INF"] * np.exp(SPREAD["INF"] * inflammation),
-        TYPICAL["PLT"] * np.exp(SPREAD["PLT"] * platelets),
-        uniform < _ADA_AT_BASELINE,
-    ]
-    return np.array(values).clip(_LOWEST, _HIGHEST)
+    return (
+        np.minimum(np.maximum(TYPICAL.WT * np.exp(SPREAD.WT * own_wt), _LOWEST.WT), _HIGHEST.WT),
+        np.minimum(np.maximum(TYPICAL.ALB - SPREAD.ALB * lost_albumin, _LOWEST.ALB), _HIGHEST.ALB),
+        np.minimum(np.maximum(TYPICAL.INF * np.exp(SPREAD.INF * inflammation), _LOWEST.INF), _HIGHEST.INF),
+        np.minimum(np.maximum(TYPICAL.PLT * np.exp(SPREAD.PLT * platelets), _LOWEST.PLT), _HIGHEST.PLT),
+        1.0 * (uniform < _ADA_AT_BASELINE),
+    )
+
+
+_one_profile = subroutine(_profile)
 
 
 @functools.cache
 def _pool() -> dict[str, np.ndarray]:
+    """Its parts, each as (profile, covariate)."""
     generator = np.random.default_rng(_POOL_SEED)
     normals = generator.standard_normal((_PROFILE_NORMALS, _POOL_SIZE))
-    profiles = _profiles(normals, generator.random(_POOL_SIZE))
+    profiles = np.column_stack(_profile(normals, generator.random(_POOL_SIZE)))
     order = np.random.default_rng(_HELD_OUT_SEED).permutation(_POOL_SIZE)
     return {
         "all": profiles,
-        "held out": profiles[:, np.sort(order[:_HELD_OUT])],
-        "training": profiles[:, np.sort(order[_HELD_OUT:])],
+        "held out": profiles[np.sort(order[:_HELD_OUT])],
+        "training": profiles[np.sort(order[_HELD_OUT:])],
     }
 
 
-def _patients(profiles: np.ndarray, standard: _StandardDraws, options: CohortOptions) -> Patients:
-    sds = SD | {"eta_ic50": log_sd(options.ic50_cv)}
-    return Patients(
-        id=np.arange(len(standard.luck)),
-        **dict(zip(_LIMITS, profiles, strict=True)),
-        **{name: sd * eta for (name, sd), eta in zip(sds.items(), standard.etas, strict=True)},
-        kappa=KAPPA_SD * standard.kappa,
-        flare=FLARE_SD * options.flares * standard.flare,
-        # Copies, so that the trial can read them flattened.
-        luck=standard.luck.copy(),
-        trough_error=standard.trough_error.copy(),
-        biomarker_error=standard.biomarker_error.copy(),
-        **options._asdict(),
-    )
+@checked_jit
+def _deal(
+    lanes: np.ndarray,
+    normals: np.ndarray,
+    uniforms: np.ndarray,
+    pool: np.ndarray,
+    spreads: tuple[float, ...],
+    patients: PatientColumns,
+) -> None:
+    """Make a patient in each lane from a row of standard draws. An empty `pool` gives fresh profiles."""
+    covariates = (patients.WT, patients.ALB, patients.INF, patients.PLT, patients.ADA)
+    effects = (patients.eta_cl, patients.eta_v1, patients.eta_base, patients.eta_ic50)
+    for k, lane in enumerate(lanes):
+        if len(pool):
+            for j, column in enumerate(covariates):
+                column[lane] = pool[int(uniforms[k, 0] * len(pool)), j]
+        else:
+            for j, value in enumerate(_one_profile(normals[k, _PROFILE:], uniforms[k, 0])):
+                covariates[j][lane] = value
+        for j, column in enumerate(effects):
+            column[lane] = spreads[j] * normals[k, _ETAS + j]
+        for interval in range(INTERVALS):
+            patients.kappa[lane, interval] = KAPPA_SD * normals[k, _KAPPA + interval]
+            patients.flare[lane, interval] = spreads[-1] * normals[k, _FLARE + interval]
+            patients.luck[lane, interval] = uniforms[k, 1 + interval]
+        for visit in range(VISITS):
+            patients.trough_error[lane, visit] = normals[k, _TROUGH_ERROR + visit]
+            patients.biomarker_error[lane, visit] = normals[k, _BIOMARKER_ERROR + visit]

@@ -27,8 +27,3 @@ class PatientArrays:
         other = copy.copy(self)
         vars(other).update(chosen)
         return other
-
-    def put(self, index: np.ndarray, others: Self) -> None:
-        """Write `others` over some of the patients."""
-        for name, array in others.arrays().items():
-            getattr(self, name)[index] = array

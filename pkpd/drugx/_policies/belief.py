@@ -118,7 +118,7 @@ def _replay(body: Body, traits: dict[str, np.ndarray], chart: Chart) -> np.ndarr
     """Give `body` the chart's doses, and return the log-likelihood of all that was seen."""
 
     def by_lane(values: np.ndarray) -> np.ndarray:
-        return values.T.repeat(len(body.drug) // len(chart), 1)
+        return values.T.repeat(len(body) // len(chart), 1)
 
     day = by_lane(chart.day)
     dose = by_lane(chart.dose)

@@ -7,7 +7,7 @@ import numpy as np
 
 import pkpd
 from pkpd.drugx._clinic import model
-from pkpd.drugx._clinic.body import Body, infuse, pk_cohort
+from pkpd.drugx._clinic.body import Body
 from pkpd.drugx._clinic.chart import Chart
 from pkpd.drugx._clinic.model import INFUSION, LLOQ
 
@@ -76,11 +76,13 @@ def _averages(chart: Chart, kinetics: FittedEffects) -> np.ndarray:
     """The fitted average concentration over the interval that ends at each visit, as (patient, visit)."""
     visit = int(chart.visit[0])
     effects = kinetics.by_name()
-    drug = pk_cohort(chart.covariates() | effects)
+    body = Body(chart.covariates() | effects, chart.ic50)
     averages = np.zeros((len(chart), visit + 1))
     for k in range(visit):
-        drug.set(ADA=chart.ada[:, k], kappa=effects.get(f"kappa_{k}", 0.0))
-        averages[:, k + 1] = infuse(drug, chart.dose[:, k], chart.day[:, k + 1] - chart.day[:, k])
+        days = chart.day[:, k + 1] - chart.day[:, k]
+        averages[:, k + 1] = body.interval(
+            chart.dose[:, k], days, chart.ada[:, k], effects.get(f"kappa_{k}", 0.0)
+        )
     return averages
 
 

@@ -8,10 +8,9 @@ from typing import ClassVar
 
 import numpy as np
 
-import pkpd
 from dosekit._runtime import checks
 from pkpd.drugx._clinic import model
-from pkpd.drugx._clinic.body import Body, infuse, pk_cohort
+from pkpd.drugx._clinic.body import CENTRAL, PERIPHERAL, Body
 from pkpd.drugx._clinic.chart import Chart
 from pkpd.drugx._clinic.model import (
     ACTIONS,
@@ -160,16 +159,16 @@ class _Outlook:
         stop at the last decision.
         """
         belief = self.belief
-        amounts = [body.drug[name].reshape(-1, self.lanes) for name in model.pk.compartments]
-        untreated = pk_cohort(belief.traits).set(ADA=ada, kappa=belief.kappa[-1])
-        responses = {days: _responses(untreated, days) for days in set(DAYS[_HELD])}
+        amounts = [body[name].reshape(-1, self.lanes) for name in ("CENTRAL", "PERIPHERAL")]
+        responses = {days: _responses(belief, ada, days) for days in set(DAYS[_HELD])}
+        present = body.effect()
         flares = np.tile(belief.flare[INTERVALS - self.later :], len(amounts[0]))
         stop_last = _expected(self.stop_bonus - STOP_COST, readings)
         best = stop_last - (self.later - 1) * STOP_COST * readings.sum(1)[:, None]
         for held in _HELD:
             by_central, by_peripheral, by_dose = responses[DAYS[held]]
             central, peripheral = amounts
-            effect = body.effect.copy()
+            effect = present.copy()
             total: Values = 0.0
             for k, flare in enumerate(flares):
                 central, peripheral, average = (
@@ -206,17 +205,17 @@ def _expected(values: np.ndarray, chances: np.ndarray) -> np.ndarray:
     return np.ascontiguousarray(by_patient) @ chances
 
 
-def _responses(untreated: pkpd.Cohort, days: float) -> np.ndarray:
+def _responses(belief: Belief, ada: Values, days: float) -> np.ndarray:
     """The PK is linear, so three runs give every interval of this length.
 
     Returns (cause, effect, 1, lane). The causes are 1 mg in each compartment and a dose of 1 mg/kg, and the
     effects are the two amounts at the end and the average concentration.
     """
-    runs = [untreated.copy().dose(1.0, name).advance(days) for name in model.pk.compartments]
-    dosed = untreated.copy()
-    infuse(dosed, 1.0, days)
-    effects = [
-        [*(run[name] for name in model.pk.compartments), run.auc("concentration") / days]
-        for run in (*runs, dosed)
-    ]
+    effects = []
+    for central, peripheral, dose in np.eye(3):
+        body = belief.body.branch(1)
+        body.inputs[:, CENTRAL] = central
+        body.inputs[:, PERIPHERAL] = peripheral
+        average = body.interval(dose, days, ada, belief.kappa[-1])
+        effects.append([body["CENTRAL"], body["PERIPHERAL"], average])
     return np.array(effects)[:, :, None]
