@@ -8,8 +8,8 @@
 #define DK_SAMPLING_API_H
 #include "kernel.h"
 
-/* One draw in so many comes from the prior, which reaches modes and tails that the proposal's core misses. */
-enum { DK_DRAWS_PER_PRIOR_DRAW = 8 };
+/* One draw in so many is as wide as the prior, to reach modes and tails that the proposal's core misses. */
+enum { DK_DRAWS_PER_WIDE_DRAW = 8 };
 
 /* Some draws of each of some subjects. */
 typedef struct {
@@ -19,8 +19,9 @@ typedef struct {
     double *points; /* [subject][size][count] */
 } dk_draws;
 
-/* Each subject's approximate posterior. Its core is mean + root u, where u has independent logistic entries
- * of variance 1. Their tails outlast the prior's, so the weights are bounded wherever the likelihood is. */
+/* Each subject's approximate posterior. Its core is mean + root u, and its wide part is u itself, which has
+ * independent logistic entries of variance 1. Their tails outlast the prior's, so the weights are bounded
+ * wherever the likelihood is. */
 typedef struct {
     const double *mean; /* [subject][size] */
     const double *root; /* [subject][size][size], lower triangular */
@@ -30,7 +31,7 @@ typedef struct {
 void dk_draws_scatter(dk_draws draws, dk_approximations proposal, const uint64_t *seeds);
 
 /* Draws that cover the proposal evenly, in `replicates` independent runs, each of which has a multiple of
- * 2 DK_DRAWS_PER_PRIOR_DRAW. `strides` has an irrational number for each dimension. */
+ * 2 DK_DRAWS_PER_WIDE_DRAW. `strides` has an irrational number for each dimension. */
 void dk_draws_spread(dk_draws draws, dk_approximations proposal, const uint64_t *seeds, int64_t replicates,
                      const double *strides);
 

@@ -6,7 +6,7 @@
 
 #define LOGISTIC_SCALE 0.5513288954217921 /* sqrt(3) / pi, which gives a variance of 1 */
 #define ROOT_OF_TWO_PI 2.5066282746310002
-#define PRIOR_SHARE (1.0 / DK_DRAWS_PER_PRIOR_DRAW)
+#define WIDE_SHARE (1.0 / DK_DRAWS_PER_WIDE_DRAW)
 #define LEAST_PROBABILITY 0x1p-53 /* keeps a point of a lattice off 0 and 1 */
 
 static inline double logistic_quantile(double p) { return LOGISTIC_SCALE * log(p / (1 - p)); }
@@ -28,39 +28,40 @@ static void colour(dk_draws draws, dk_approximations proposal, int64_t subject, 
 void dk_draws_scatter(dk_draws draws, dk_approximations proposal, const uint64_t *seeds) {
     for (int64_t subject = 0; subject < draws.subjects; subject++) {
         double *points = draws.points + subject * draws.size * draws.count;
-        uint64_t seed = seeds[subject];
         uint64_t position = 0;
         for (int64_t k = 0; k < draws.size * draws.count; k++)
-            points[k] = logistic_quantile(dk_uniform(seed, position++));
-        colour(draws, proposal, subject, 0, draws.count);
-        for (int64_t k = 0; k < draws.count; k++) {
-            if (dk_uniform(seed, position++) >= PRIOR_SHARE) continue;
-            for (int64_t i = 0; i < draws.size; i++) points[i * draws.count + k] = dk_normal(seed, k, i);
-        }
+            points[k] = logistic_quantile(dk_uniform(seeds[subject], position++));
+        for (int64_t k = 0; k < draws.count; k++)
+            if (dk_uniform(seeds[subject], position++) >= WIDE_SHARE)
+                colour(draws, proposal, subject, k, k + 1);
     }
 }
 
-/* Each dimension takes the fractional parts of the multiples of its stride (Richtmyer 1951), from a random
- * start, which leaves every draw with the proposal's distribution. The draws come in opposite pairs. */
+/* The fractional parts of the multiples of `stride` (Richtmyer 1951), from a random start. That leaves each
+ * one uniform, and so each draw with the proposal's distribution. The draws come in opposite pairs. */
+static void lattice(double start, double stride, int64_t count, double *out) {
+    double p = start;
+    for (int64_t k = 0; k < count; k += 2) {
+        out[k] = logistic_quantile(p < LEAST_PROBABILITY ? LEAST_PROBABILITY : p);
+        out[k + 1] = -out[k];
+        p += stride;
+        p -= (int64_t)p;
+    }
+}
+
 void dk_draws_spread(dk_draws draws, dk_approximations proposal, const uint64_t *seeds, int64_t replicates,
                      const double *strides) {
     int64_t length = draws.count / replicates;
-    int64_t core = length - length / DK_DRAWS_PER_PRIOR_DRAW;
+    int64_t wide = length / DK_DRAWS_PER_WIDE_DRAW;
     for (int64_t subject = 0; subject < draws.subjects; subject++) {
-        uint64_t seed = seeds[subject];
+        uint64_t position = 0;
         for (int64_t first = 0; first < draws.count; first += length) {
             for (int64_t i = 0; i < draws.size; i++) {
                 double *row = draws.points + (subject * draws.size + i) * draws.count + first;
-                double p = dk_uniform(seed, first * draws.size + i);
-                for (int64_t k = 0; k < core; k += 2) {
-                    row[k] = logistic_quantile(p < LEAST_PROBABILITY ? LEAST_PROBABILITY : p);
-                    p += strides[i];
-                    p -= (int64_t)p;
-                }
-                for (int64_t k = core; k < length; k += 2) row[k] = dk_normal(seed, first + k, i);
-                for (int64_t k = 0; k < length; k += 2) row[k + 1] = -row[k];
+                lattice(dk_uniform(seeds[subject], position++), strides[i], wide, row);
+                lattice(dk_uniform(seeds[subject], position++), strides[i], length - wide, row + wide);
             }
-            colour(draws, proposal, subject, first, first + core);
+            colour(draws, proposal, subject, first + wide, first + length);
         }
     }
 }
@@ -83,29 +84,41 @@ static double whiten(dk_draws draws, dk_approximations proposal, int64_t subject
     return log_determinant;
 }
 
+/* The logistic density of draw k of u[size][count], but for its constant, is exp(-distance) / divisor^2. The
+ * divisor is multiplied up to save logarithms: each factor is at most 2, so hundreds do not overflow. */
+typedef struct {
+    double distance;
+    double divisor;
+} logistic_density;
+
+static inline logistic_density density_at(const double *u, int64_t size, int64_t count, int64_t k) {
+    logistic_density density = {0, 1};
+    for (int64_t i = 0; i < size; i++) {
+        double distance = fabs(u[i * count + k]) * (1 / LOGISTIC_SCALE);
+        density.distance += distance;
+        density.divisor *= 1 + exp(-distance);
+    }
+    return density;
+}
+
 void dk_draws_density(dk_draws draws, dk_approximations proposal, double *room, double *costs) {
+    int64_t size = draws.size;
     int64_t count = draws.count;
-    double log_height = log(1 - PRIOR_SHARE) + draws.size * log(ROOT_OF_TWO_PI / LOGISTIC_SCALE);
+    double log_height = size * log(ROOT_OF_TWO_PI / LOGISTIC_SCALE);
     for (int64_t subject = 0; subject < draws.subjects; subject++) {
-        const double *points = draws.points + subject * draws.size * count;
-        double log_peak = log_height - whiten(draws, proposal, subject, room);
+        const double *points = draws.points + subject * size * count;
+        double log_determinant = whiten(draws, proposal, subject, room);
         for (int64_t k = 0; k < count; k++) {
-            /* The logistic density is e / (1 + e)^2 with e = exp(-|u|). The divisors are multiplied up, to
-             * save logarithms: each is at most 2, so a thousand of them do not overflow. */
-            double log_core = log_peak;
-            double log_prior = log(PRIOR_SHARE);
-            double divisor = 1;
-            for (int64_t i = 0; i < draws.size; i++) {
-                double distance = fabs(room[i * count + k]) * (1 / LOGISTIC_SCALE);
-                log_core -= distance;
-                divisor *= 1 + exp(-distance);
-                log_prior -= 0.5 * points[i * count + k] * points[i * count + k];
-            }
-            double larger = log_core > log_prior ? log_core : log_prior;
-            double lesser = exp(-fabs(log_core - log_prior));
-            double shape = 1 / divisor / divisor;
-            double total = log_core > log_prior ? shape + lesser : shape * lesser + 1;
-            costs[subject * count + k] = -2 * (larger + log(total));
+            logistic_density core = density_at(room, size, count, k);
+            logistic_density wide = density_at(points, size, count, k);
+            core.distance += log_determinant;
+            double of_core = (1 - WIDE_SHARE) / (core.divisor * core.divisor);
+            double of_wide = WIDE_SHARE / (wide.divisor * wide.divisor);
+            double ratio = exp(-fabs(core.distance - wide.distance));
+            int is_core = core.distance < wide.distance;
+            double total = is_core ? of_core + of_wide * ratio : of_core * ratio + of_wide;
+            double distance = is_core ? core.distance : wide.distance;
+            costs[subject * count + k] = -2 * (log_height - distance + log(total));
         }
     }
 }

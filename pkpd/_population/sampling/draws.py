@@ -13,13 +13,13 @@ import numpy as np
 from dosekit._native import ffi, lib
 from pkpd._estimate.native import doubles
 
-REPLICATES = 4
+REPLICATES = 2
 """The independent parts of an even spread, whose disagreement gives its Monte Carlo error."""
-GRAIN = REPLICATES * 2 * lib.DK_DRAWS_PER_PRIOR_DRAW
+GRAIN = REPLICATES * 2 * lib.DK_DRAWS_PER_WIDE_DRAW
 """The draws of an even spread are a multiple of this."""
 
 
-class Proposal(NamedTuple):
+class Proposals(NamedTuple):
     """Each subject's approximate posterior."""
 
     mean: np.ndarray
@@ -27,8 +27,8 @@ class Proposal(NamedTuple):
     root: np.ndarray
     """(subject, effect, effect): a lower triangular root of the covariance."""
 
-    def part(self, span: slice) -> "Proposal":
-        return Proposal(self.mean[span], self.root[span])
+    def part(self, span: slice) -> "Proposals":
+        return Proposals(self.mean[span], self.root[span])
 
 
 class Draws:
@@ -40,14 +40,14 @@ class Draws:
         self._c = (*points.shape, doubles(self.points))
 
     @classmethod
-    def scattered(cls, proposal: Proposal, seeds: np.ndarray, count: int) -> "Draws":
+    def scattered(cls, proposal: Proposals, seeds: np.ndarray, count: int) -> "Draws":
         """Independent ones."""
         draws = cls(np.empty((*proposal.mean.shape, count)))
         lib.dk_draws_scatter(draws._c, [*map(doubles, proposal)], ffi.from_buffer("uint64_t[]", seeds))
         return draws
 
     @classmethod
-    def spread(cls, proposal: Proposal, seeds: np.ndarray, count: int) -> "Draws":
+    def spread(cls, proposal: Proposals, seeds: np.ndarray, count: int) -> "Draws":
         """Ones that cover the proposal evenly, and so give far better averages."""
         draws = cls(np.empty((*proposal.mean.shape, count)))
         c_seeds = ffi.from_buffer("uint64_t[]", seeds)
@@ -55,7 +55,7 @@ class Draws:
         lib.dk_draws_spread(draws._c, [*map(doubles, proposal)], c_seeds, REPLICATES, strides)
         return draws
 
-    def cost_under(self, proposal: Proposal) -> np.ndarray:
+    def cost_under(self, proposal: Proposals) -> np.ndarray:
         """(subject, draw)."""
         costs = np.empty((self.subjects, self.count))
         room = np.empty((self.size, self.count))

@@ -12,25 +12,27 @@ import numpy as np
 from dosekit._runtime.progress import Progress
 from dosekit.errors import InputError, SolverError
 from pkpd._model.specification import Specification
-from pkpd._population.conditional.objective import Objective
 from pkpd._population.conditional.rivals import afresh
 from pkpd._population.ending import Minimum, Posteriors, conclude, subject_estimates
+from pkpd._population.minimum import STEEP
 from pkpd._population.population import StudyPopulation
 from pkpd._population.question import Estimates, Finding, Trouble
 from pkpd._population.sampling import tasks
 from pkpd._population.sampling.draws import GRAIN, REPLICATES
 from pkpd._population.sampling.em import em
-from pkpd._population.sampling.newton import GROWTH, NewtonEnd, newton
+from pkpd._population.sampling.hessian import MOST_DRAWS
+from pkpd._population.sampling.newton import NewtonSearch
 from pkpd._population.sampling.sampler import Sampler, Seat
 from pkpd._population.space.priors import penalty_at
+from pkpd._population.space.units import Units
 from pkpd._population.verdicts import named
 
 SAMPLES = 2048
-"""The default draws of each subject for the objective. Its Monte Carlo error is then about 0.005 a subject."""
+"""The default draws of each subject for the objective. Its Monte Carlo error is then about 0.1 for 100."""
 OBJECTIVE_SHARE = 4
 """The derivatives take many runs of the model for a draw, so they have this many times fewer."""
-MOST_GROWTHS = 2
-"""How often the default may grow."""
+TOO_ROUGH = 0.25
+"""A standard error is not trusted if its Monte Carlo error is over this share of it."""
 FEW_DRAWS = 10
 """A subject's integral is not trusted if its weighted draws are worth fewer than this."""
 IDS_SHOWN = 5
@@ -53,15 +55,15 @@ def sampled(
     sampler = Sampler(population, question.key, weights)
     count = GRAIN * math.ceil((question.samples or SAMPLES) / OBJECTIVE_SHARE / GRAIN)
     wants_errors = question.covariance is not None and not is_refit
-    most = count * GROWTH**MOST_GROWTHS if wants_errors and question.samples is None else count
     with Progress("Fitting", enabled=not is_refit) as bar:
 
         def report(value: float) -> None:
             bar.advance(1, f"Fitting: iteration {bar.done + 1:.0f}, objective {2 * value:.1f}")
 
         rough = em(sampler, start, question.max_iterations, question.method == "saem", report)
-        end = newton(sampler, rough, question.max_iterations - rough.iterations, (count, most), report)
-        return _concluded(sampler, end, rough.iterations + end.steps, wants_errors)
+        search = NewtonSearch(sampler, rough, count, may_grow=question.samples is None)
+        search.run(question.max_iterations - rough.iterations, wants_errors, report)
+        return _concluded(sampler, search, rough.iterations + search.steps, wants_errors)
 
 
 def resampled(
@@ -74,60 +76,62 @@ def resampled(
         return None
 
 
-def _concluded(sampler: Sampler, end: NewtonEnd, iterations: int, wants_errors: bool) -> Estimates:
+def _concluded(sampler: Sampler, search: NewtonSearch, iterations: int, wants_errors: bool) -> Estimates:
     population = sampler.population
-    survey = end.survey
-    position = survey.position
+    here = search.here
+    position = here.position
     seeds = sampler.seeds("objective")  # fresh ones, since the search has fitted the noise of its own
 
+    count = OBJECTIVE_SHARE * search.count
+    if population.question.samples is None:
+        count = min(count, MOST_DRAWS)
+
     def arguments(k: int, seat: Seat) -> tuple[object, ...]:
-        return survey.beliefs[k], seeds[seat.subjects, seat.class_index], OBJECTIVE_SHARE * end.count
+        return here.beliefs[k], seeds[seat.subjects, seat.class_index], count
 
     found = sampler.each(tasks.integrated, arguments)
     by_class = sampler.gathered([each.values for each in found])
     values, classes = sampler.mixed(position, math.log(REPLICATES) - np.logaddexp.reduce(-by_class, axis=2))
     ratios = np.exp(values[:, None] - sampler.mixed(position, by_class)[0])
     variance = sampler.weights**2 @ ratios.var(axis=1, ddof=1) / REPLICATES
+    effective = sampler.gathered([each.effective for each in found])
 
     findings = (
         []
-        if end.is_settled and population.question.max_iterations
-        else [_unfinished(sampler, end, iterations)]
+        if search.is_settled and iterations or not len(sampler.space)
+        else [_unfinished(sampler, search, iterations)]
     )
-    effective = sampler.gathered([each.effective for each in found])[
-        np.arange(len(values)), classes.argmax(axis=1)
-    ]
-    findings += _thinly_sampled(sampler, effective)
-    means = _conditional_means(sampler, survey.beliefs, found)
-
-    # The modes are for the residuals. Their information is exact, and so shows what cannot be identified.
-    linearised = Objective(population, "focei", sampler.weights)
-    at_modes = afresh(linearised, linearised.at(position.coordinates))
-    modes = means
-    information = survey.hessian
-    if at_modes.value < np.inf:
-        pairs = zip(linearised.members, at_modes.scores, strict=True)
-        modes = [Posteriors(members.stratum, scores.modes, scores.variances) for members, scores in pairs]
-        information = linearised.information(at_modes)
+    findings += _thinly_sampled(sampler, effective[np.arange(len(values)), classes.argmax(axis=1)])
+    hessian = search.hessian if wants_errors else None
+    if hessian is not None:
+        findings += _too_rough(sampler, hessian.roughness(sampler, position, search.information))
+    means = _conditional_means(sampler, here.beliefs, found)
     minimum = Minimum(
         method=str(population.question.method),
         position=position,
         value=sampler.weights @ values + penalty_at(population.spec, position).value,
-        subjects=subject_estimates(population, position, 2 * values, classes, modes),
-        gradients=survey.gradients,
-        information=information,
-        hessian=survey.hessian if wants_errors else None,
+        subjects=subject_estimates(population, position, 2 * values, classes, _modes(search) or means),
+        gradients=here.gradients,
+        information=search.information,
+        hessian=None if hessian is None else hessian.matrix,
         iterations=iterations,
         findings=findings,
     )
     conditional = subject_estimates(population, position, 2 * values, classes, means)
-    return replace(
-        conclude(population, minimum), objective_error=2 * math.sqrt(variance), conditional=conditional
-    )
+    estimates = conclude(population, minimum)
+    return replace(estimates, objective_error=2 * math.sqrt(variance), conditional=conditional)
+
+
+def _modes(search: NewtonSearch) -> list[Posteriors]:
+    """Those that residuals are taken at. Empty if any subject has none."""
+    found = afresh(search.linearised, search.at_modes)
+    pairs = zip(search.linearised.members, found.scores, strict=True)
+    modes = [Posteriors(members.stratum, scores.modes, scores.variances) for members, scores in pairs]
+    return modes if found.value < np.inf else []
 
 
 def _conditional_means(
-    sampler: Sampler, beliefs: list[tasks.Belief], found: list[tasks.Integrals]
+    sampler: Sampler, beliefs: list[tasks.PanelBelief], found: list[tasks.Integrals]
 ) -> list[Posteriors]:
     classes = sampler.population.classes
     posteriors = []
@@ -144,23 +148,32 @@ def _conditional_means(
     return posteriors
 
 
-def _unfinished(sampler: Sampler, end: NewtonEnd, iterations: int) -> Finding:
+def _unfinished(sampler: Sampler, search: NewtonSearch, iterations: int) -> Finding:
     limit = sampler.population.question.max_iterations
     if limit == 0:
         return Finding(Trouble.NOT_FITTED, (), "With max_iterations=0, these are the model's own values.")
-    survey = end.survey
-    if not survey.is_sound:
-        names = named(sampler.space, ~np.isfinite(survey.hessian.diagonal())) or sampler.space.names
-        message = f"The search stopped where a small change of {', '.join(names)} leaves the model undefined. Set bounds."
-        return Finding(Trouble.STOPPED_SHORT, names, message)
-    slopes = abs(survey.gradient) / np.sqrt(np.maximum(survey.information.diagonal(), np.finfo(float).tiny))
-    names = named(sampler.space, slopes >= slopes.max() / 3)
+    here = search.here
+    units = Units(sampler.space, here.position.coordinates, search.information)
+    is_held = np.where(here.gradient > 0, *units.room()) == 0
+    slopes = np.nan_to_num(abs(here.gradient) * np.minimum(units.errors, units.sizes)) * ~is_held
+    names = named(sampler.space, slopes >= STEEP * slopes.max())
     advice = "Raise max_iterations" if iterations >= limit else "Raise samples"
     message = (
         f"The search stopped short after {iterations} iterations: the objective could fall by about "
-        f"{2 * end.promised:.2g}, with a slope in {', '.join(names)}. {advice}, or fit again from these estimates."
+        f"{2 * search.promised:.2g}, with a slope in {', '.join(names)}. {advice}, or fit again from these "
+        "estimates."
     )
     return Finding(Trouble.STOPPED_SHORT, names, message)
+
+
+def _too_rough(sampler: Sampler, roughness: np.ndarray) -> list[Finding]:
+    if not (names := named(sampler.space, roughness > TOO_ROUGH)):
+        return []
+    message = (
+        f"The draws' noise leaves the standard errors of {', '.join(names)} uncertain by more than "
+        f"{TOO_ROUGH:.0%}, as where the data say little. Raise samples, or simplify the model."
+    )
+    return [Finding(Trouble.COVARIANCE_FAILED, names, message)]
 
 
 def _thinly_sampled(sampler: Sampler, effective: np.ndarray) -> list[Finding]:
@@ -170,7 +183,7 @@ def _thinly_sampled(sampler: Sampler, effective: np.ndarray) -> list[Finding]:
         return []
     more = f" and {len(ids) - IDS_SHOWN:,} more" if len(ids) > IDS_SHOWN else ""
     message = (
-        f"A few draws carry all the weight for ID {', '.join(ids[:IDS_SHOWN])}{more}, so the objective is less "
-        "certain than its Monte Carlo error says. Raise samples, and check those records."
+        f"A few draws carry all the weight for ID {', '.join(ids[:IDS_SHOWN])}{more}, so the objective is "
+        "less certain than its Monte Carlo error says. Raise samples, and check those records."
     )
     return [Finding(Trouble.SUBJECTS, ids, message)]

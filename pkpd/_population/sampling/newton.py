@@ -1,221 +1,204 @@
 """Newton's method on the likelihood that importance sampling gives.
 
 EM crawls where the data say little, and cannot tell that it has. This measures how far the minimum still is,
-goes there, and leaves the Hessian for the standard errors. Every point uses the same random numbers, so that
-the objective is smooth and the search can end.
-"""
+and goes there. Every point uses the same random numbers, so that the objective is smooth and the search ends.
 
-from typing import NamedTuple
+Steps go by the information of the model linearised at the modes, which costs next to nothing. The sampled
+Hessian takes over where that is slow, and has the last word if standard errors are wanted.
+"""
 
 import numpy as np
 
-from pkpd._population.sampling import stencil, tasks
-from pkpd._population.sampling.em import EmEnd, Report, reaches_at
-from pkpd._population.sampling.sampler import Sampler, Seat
+from pkpd._population.conditional.objective import Objective
 from pkpd._population.quadratic import Quadratic
-from pkpd._population.space.priors import penalty_at
-from pkpd._population.space.space import ParameterSpace, Position
+from pkpd._population.sampling import tasks
+from pkpd._population.sampling.em import EmEnd, Report
+from pkpd._population.sampling.expectation import Drawing, EStep, e_step, reaches_at
+from pkpd._population.sampling.hessian import GROWTH, ROUGH, SampledHessian, affordable_draws, hessian_at
+from pkpd._population.sampling.sampler import Sampler, Seat
+from pkpd._population.space.space import Position
 from pkpd._population.space.units import Units
-from pkpd._population.verdicts import standing_of
 
-STENCIL_STEP = 0.02
-"""In standard errors. Shorter steps would show an ODE solver's error, and longer ones the third derivatives."""
-
-SETTLED = 0.025
-"""The search ends when it promises less than this fall in half the objective. The estimates are then within a
-fifth of a standard error of the minimum, all together."""
+# Falls in half the objective.
+SETTLED = 0.02
+"""The search ends when it promises less. The estimates are then within a fifth of a standard error of the
+minimum, all together."""
 NEAR = 0.25
 """A search whose steps fail, as they do in noise, counts as ended if it promises less than this."""
-MOST_STEPS = 30
+SAME_HESSIAN = 0.1
+"""A Hessian serves for the standard errors of a point that is no further from its own."""
+
+MOST_STEPS = 40
+SCORING_STEPS = 8
+"""Those taken before the sampled Hessian is called for."""
+MOST_HESSIANS = 5
 LONGEST_STEP = 1.0
 """In `Units`."""
-COLLAPSING = 0.7
+SAME_PROPOSALS = 0.25
+"""In `Units`: how far the proposals are carried before they are fitted again."""
+COLLAPSING = 0.6
 """An SD is tried at 0 if a step would take this share off it."""
 COLLAPSED = 1e-3
 """It is left this many standard errors from 0, so that no measurement becomes impossible."""
 
-ROUGH_ERRORS = 0.05
-"""More draws are taken if the Monte Carlo error of a standard error is over this share of it,"""
-GROWTH = 4
-"""by this factor."""
 
+class NewtonSearch:
+    """Its attributes describe where it has got to."""
 
-class Survey(NamedTuple):
-    """Half the objective at a point, and its derivatives."""
-
-    position: Position
-    beliefs: list[tasks.Belief]
-    value: float
-    gradient: np.ndarray
-    gradients: np.ndarray
-    """(subject, coordinate)."""
-    hessian: np.ndarray
-    noise: np.ndarray
-    """Half the difference between the Hessians of two halves of the draws: a sample of its error."""
+    here: EStep
     information: np.ndarray
-    """A Hessian with the sizes of its curvatures, and nowhere less than the gradients' scatter."""
-
-    @property
-    def is_sound(self) -> bool:
-        return bool(np.isfinite(self.hessian).all())
-
-
-class NewtonEnd(NamedTuple):
-    survey: Survey
-    steps: int
-    promised: float
+    """The linearised model's, which is exactly singular where the model is."""
+    hessian: SampledHessian | None = None
+    steps: int = 0
+    promised: float = np.inf
     """The fall that is still expected."""
-    is_settled: bool
-    count: int
-    """The draws of each subject."""
+    is_settled: bool = False
 
+    def __init__(self, sampler: Sampler, start: EmEnd, count: int, may_grow: bool) -> None:
+        """Each subject has `count` draws. If that `may_grow`, it suits the noise and the cost of the Hessian."""
+        self._sampler = sampler
+        self._space = sampler.space
+        self.count = count
+        self._may_grow = may_grow
+        self.linearised = Objective(sampler.population, "focei", sampler.weights)
+        self._reaches = start.reaches
+        self._radius = LONGEST_STEP
+        self._may_land = True
+        self._hessians = 0
+        self._adapted_at = self._hessian_at = start.coordinates
+        position = self._space.at(start.coordinates)
+        self._accept(self._e_step(position, self._adapted(position)))
 
-def newton(sampler: Sampler, start: EmEnd, limit: int, counts: tuple[int, int], report: Report) -> NewtonEnd:
-    """At most `limit` steps. `counts` are the first and the most draws of each subject."""
-    space = sampler.space
-    count, most = counts
-    here = _survey(sampler, start.coordinates, start.reaches, count)
-    radius = LONGEST_STEP
-    may_collapse = True
-    steps = 0
-    while here.is_sound:
-        coordinates = here.position.coordinates
-        reaches = reaches_at(space, coordinates, here.information)
-        units = Units(space, coordinates, here.information)
-        _, promised = _planned(here, units, LONGEST_STEP)
-        step, fall = _planned(here, units, radius)
-        target = units.moved(step)
-        if may_collapse and promised < 2 * NEAR:
-            target = _collapsed(space, here, units, step, target)
-        is_landing = may_collapse and _lands(space, units, coordinates, target)
-        is_over = (fall < SETTLED and not is_landing) or steps >= min(limit, MOST_STEPS)
-        if is_over and count < most and _is_rough(space, here):
-            count *= GROWTH
-            radius = LONGEST_STEP
-            here = _survey(sampler, coordinates, reaches, count)
-            continue
-        if is_over:
-            return NewtonEnd(here, steps, promised, promised < (NEAR if fall < SETTLED else SETTLED), count)
-        steps += 1
-        there = _survey(sampler, target, reaches_at(space, target, here.information), count)
-        if there.is_sound and _achieved(here, there) > (-SETTLED if is_landing else 0):
-            radius = (
-                min(2 * radius, LONGEST_STEP) if _achieved(here, there) > fall / 4 else abs(step).max() / 2
-            )
-            here = there
-        elif is_landing:
-            may_collapse = False
+    def run(self, limit: int, wants_hessian: bool, report: Report) -> None:
+        """Take at most `limit` steps."""
+        while np.isfinite(self.here.value):
+            units = Units(self._space, self.here.position.coordinates, self.information)
+            _, self.promised = self._planned(units, LONGEST_STEP)
+            step, fall = self._planned(units, self._radius)
+            landing = self._landing(units, step)
+            is_over = (fall < SETTLED and landing is None) or self.steps >= min(limit, MOST_STEPS)
+            self.is_settled = self.promised < (NEAR if fall < SETTLED else SETTLED)
+            is_slow = self.steps < limit and (not self.is_settled if is_over else self.steps == SCORING_STEPS)
+            if (is_slow or (is_over and wants_hessian)) and self._needs_hessian(is_over):
+                self._take_hessian()
+            elif is_over:
+                return
+            else:
+                self._try(units, step, fall, landing)
+                report(self.here.value)
+
+    def _planned(self, units: Units, radius: float) -> tuple[np.ndarray, float]:
+        """A step in `units`, and the fall that it promises."""
+        if self.hessian is None or not np.isfinite(self.hessian.matrix).all():
+            slopes, curvature = units.local_derivatives(self.here.gradient, self.information)
         else:
-            radius = abs(step).max() / 4
-        report(here.value)
-    return NewtonEnd(here, steps, np.inf, False, count)
+            slopes, curvature = self.here.gradient * units.sizes, units.scaled(self.hessian.matrix)
+        model = Quadratic(curvature, slopes, *units.room())
+        step = model.step(radius)
+        return step, model.fall(step)
 
+    def _landing(self, units: Units, step: np.ndarray) -> np.ndarray | None:
+        """The end of a last step that reaches a bound, or an SD of 0, if this is one.
 
-def adapt(sampler: Sampler, position: Position, reaches: np.ndarray) -> list[tasks.Belief]:
-    seeds = sampler.seeds("pilot")
-    return sampler.each(
-        tasks.adapted, lambda _, seat: (position, reaches, seeds[seat.subjects, seat.class_index])
-    )
-
-
-def _survey(sampler: Sampler, coordinates: np.ndarray, reaches: np.ndarray, count: int) -> Survey:
-    space = sampler.space
-    steps = STENCIL_STEP * reaches
-    corners = coordinates + stencil.offsets(steps)
-    positions = [space.at(corner) for corner in corners]
-    if not all(np.isfinite(position.factor).all() for position in positions):
-        nothing = np.full((len(steps), len(steps)), np.nan)
-        return Survey(positions[0], [], np.inf, nothing[0], nothing, nothing, nothing, nothing)
-    beliefs = adapt(sampler, positions[0], reaches)
-    values = np.array([position.values for position in positions])
-    around = [
-        tasks.Neighbours(
-            corners, values, np.array([stratum.factor_at(position)[0] for position in positions])
+        It is tried however little it gains, so that the verdict can name the bound.
+        """
+        if not self._may_land or self.promised > 2 * NEAR:
+            return None
+        space = self._space
+        coordinates = self.here.position.coordinates
+        target = units.moved(step)
+        least = COLLAPSED * np.minimum(units.errors, np.maximum(abs(space.start), space.pivots))
+        is_falling = space.even & (step * units.sizes * coordinates < -COLLAPSING * coordinates**2)
+        collapses = is_falling & (abs(coordinates) > GROWTH * least)
+        target = np.where(is_falling, coordinates, target)
+        target = np.clip(
+            np.where(collapses, np.copysign(least, coordinates), target), space.lower, space.upper
         )
-        for stratum in sampler.population.strata
-    ]
-    seeds = sampler.seeds("survey")
+        is_bounded = ((target == space.lower) | (target == space.upper)) & (target != coordinates)
+        return target if (collapses | is_bounded).any() else None
 
-    def arguments(k: int, seat: Seat) -> tuple[object, ...]:
-        return beliefs[k], around[seat.stratum], seeds[seat.subjects, seat.class_index], count
+    def _try(self, units: Units, step: np.ndarray, fall: float, landing: np.ndarray | None) -> None:
+        self.steps += 1
+        position = self._space.at(units.moved(step) if landing is None else landing)
+        achieved = -np.inf
+        if np.isfinite(position.factor).all():
+            is_far = (
+                abs(units.offsets(position.coordinates) - units.offsets(self._adapted_at)).max()
+                > SAME_PROPOSALS
+            )
+            there = self._e_step(position, self._adapted(position) if is_far else self.here.beliefs)
+            achieved = _achieved(self.here, there)
+        if achieved > (0 if landing is None else -SETTLED):
+            self._accept(there)
+            self._adapted_at = position.coordinates if is_far else self._adapted_at
+            is_as_promised = achieved > fall / 4 or landing is not None
+            self._radius = min(2 * self._radius, LONGEST_STEP) if is_as_promised else abs(step).max() / 2
+        elif landing is None:
+            self._radius = abs(step).max() / 4
+        else:
+            self._may_land = False
 
-    by_class = sampler.gathered(sampler.each(tasks.surveyed, arguments))
-    halves = by_class[:, 0]
-    if sampler.population.classes > 1:
-        halves = np.stack(
-            [sampler.mixed(each, by_class[..., k])[0] for k, each in enumerate(positions)], axis=-1
-        )
-    penalties = (
-        [penalty_at(space.spec, each).value for each in positions] if space.spec.estimation.priors else 0.0
-    )
-    with np.errstate(invalid="ignore"):
-        subjects = np.log(2) - np.logaddexp(-halves[:, 0], -halves[:, 1])
-        # The first corner is taken off before the sum, whose rounding would hide the differences.
-        totals = sampler.weights @ (subjects - subjects[:, :1]) + penalties
-        apart = sampler.weights @ np.nan_to_num(halves[:, 0] - halves[:, 1], posinf=0, neginf=0) / 2
-        gradients = stencil.gradient(subjects, steps)
-        hessian = stencil.hessian(totals, steps)
-        return Survey(
-            position=positions[0],
-            beliefs=beliefs,
-            value=sampler.weights @ subjects[:, 0] + totals[0],
-            gradient=stencil.gradient(totals, steps),
-            gradients=gradients,
-            hessian=hessian,
-            noise=stencil.hessian(apart, steps),
-            information=np.diag(np.maximum(abs(hessian.diagonal()), sampler.weights @ gradients**2)),
-        )
+    def _accept(self, there: EStep) -> None:
+        self.here = there
+        coordinates = there.position.coordinates
+        self.at_modes = self.linearised.at(coordinates)
+        if self.at_modes.value < np.inf:
+            self.information = self.linearised.information(self.at_modes)
+        else:
+            self.information = np.nan_to_num(there.gradients.T * self._sampler.weights @ there.gradients)
+        # The scatter of the gradients shows what the linearised model misses, as in a variance of counts.
+        scatter = np.diag(self._sampler.weights @ np.nan_to_num(there.gradients) ** 2)
+        units = Units(self._space, coordinates, np.maximum(self.information, scatter))
+        self._reaches = reaches_at(self._space, coordinates, units)
+
+    def _needs_hessian(self, is_over: bool) -> bool:
+        if self.hessian is None:
+            return len(self._space) > 0
+        gap = self.here.position.coordinates - self._hessian_at
+        has_moved = abs(gap @ self.hessian.matrix @ gap) / 2 > SAME_HESSIAN
+        return is_over and has_moved and self._hessians < MOST_HESSIANS
+
+    def _take_hessian(self) -> None:
+        sampler = self._sampler
+        position = self.here.position
+        beliefs = self.here.beliefs
+        most = affordable_draws(sampler, beliefs) if self._may_grow else self.count
+        count = min(self.count, most)
+        while True:
+            self.hessian = hessian_at(sampler, position, beliefs, self._reaches, count)
+            if (
+                2 * count > most
+                or not self.hessian.roughness(sampler, position, self.information).max() > ROUGH
+            ):
+                break
+            count = min(GROWTH * count, most)
+        self._hessians += 1
+        self._hessian_at = position.coordinates
+        self._radius = LONGEST_STEP
+        if count > self.count:  # the gradient has the same noise
+            self.count = count
+            self._accept(self._e_step(position, beliefs))
+
+    def _adapted(self, position: Position) -> list[tasks.PanelBelief]:
+        seeds = self._sampler.seeds("pilot")
+
+        def arguments(_: int, seat: Seat) -> tuple[object, ...]:
+            return position, self._reaches, seeds[seat.subjects, seat.class_index]
+
+        return self._sampler.each(tasks.adapted, arguments)
+
+    def _e_step(self, position: Position, beliefs: list[tasks.PanelBelief]) -> EStep:
+        sampler = self._sampler
+        classes = np.ones((len(sampler.weights), sampler.population.classes))
+        drawing = Drawing(sampler.seeds("newton"), self.count)
+        return e_step(sampler, position, self._reaches, beliefs, classes, drawing)
 
 
-def _planned(here: Survey, units: Units, radius: float) -> tuple[np.ndarray, float]:
-    """A step in `units`, and the fall that it promises."""
-    model = Quadratic(units.scaled(here.hessian), here.gradient * units.sizes, *units.room())
-    steps = [model.step(radius)]
-    # A saddle, such as an SD of 0 that should be more, has no slope to follow.
-    curvatures, axes = np.linalg.eigh(model.hessian)
-    if len(curvatures) and curvatures[0] < 0:
-        steps += [np.clip(sign * radius * axes[:, 0], model.lower, model.upper) for sign in (1, -1)]
-    return max(((step, model.fall(step)) for step in steps), key=lambda plan: plan[1])
-
-
-def _collapsed(
-    space: ParameterSpace, here: Survey, units: Units, step: np.ndarray, target: np.ndarray
-) -> np.ndarray:
-    """`target`, with the SDs that are heading for 0 all but there."""
-    coordinates = here.position.coordinates
-    is_heading = space.even & (step * units.sizes * coordinates < -COLLAPSING * coordinates**2)
-    least = COLLAPSED * np.minimum(units.errors, abs(space.start))
-    landing = np.clip(np.copysign(least, coordinates), space.lower, space.upper)
-    return np.where(is_heading, np.where(abs(coordinates) > least, landing, coordinates), target)
-
-
-def _lands(space: ParameterSpace, units: Units, coordinates: np.ndarray, target: np.ndarray) -> bool:
-    """Whether a move reaches a bound. It is made however little it gains, so that the verdict names the bound."""
-    is_bounded = (target == space.lower) | (target == space.upper)
-    is_zero = (
-        space.even & (abs(target) <= COLLAPSED * units.errors) & (abs(target) < abs(coordinates) / GROWTH)
-    )
-    return bool(((is_bounded & (target != coordinates)) | is_zero).any())
-
-
-def _achieved(here: Survey, there: Survey) -> float:
+def _achieved(here: EStep, there: EStep) -> float:
     """How far the objective fell. Over a short step the gradients tell, whose noise is less than the values'."""
+    if not np.isfinite(there.value):
+        return -np.inf
     step = there.position.coordinates - here.position.coordinates
     by_gradients = -(here.gradient + there.gradient) @ step / 2
     by_values = here.value - there.value
     return float(by_gradients if abs(by_values - by_gradients) < 2 * NEAR else by_values)
-
-
-def _is_rough(space: ParameterSpace, here: Survey) -> bool:
-    """Whether the standard errors need more draws."""
-    kept = standing_of(space, here.position.coordinates, here.information, here.hessian).kept
-    if not kept.any():
-        return False
-    block = np.ix_(kept, kept)
-    scale = np.outer(*[here.information.diagonal()[kept] ** -0.5] * 2)
-    curvatures, axes = np.linalg.eigh(here.hessian[block] * scale)
-    if curvatures[0] <= 0:
-        return True
-    inverse = (axes / curvatures) @ axes.T
-    changes = (inverse @ (here.noise[block] * scale) @ inverse).diagonal() / inverse.diagonal()
-    return bool(abs(changes).max() / 2 > ROUGH_ERRORS)

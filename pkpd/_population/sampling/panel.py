@@ -6,6 +6,7 @@ from dataclasses import dataclass, fields, replace
 import numpy as np
 
 from dosekit import _engine as engine
+from dosekit._native import lib
 from dosekit._runtime.lazy import cached_property
 from dosekit.errors import SolverError
 from pkpd._design.design import Inputs
@@ -16,19 +17,21 @@ from pkpd._estimate.problem import CHUNK, Problem
 from pkpd._model.effects import Omega
 from pkpd._population.population import Stratum
 from pkpd._population.sampling.coupling import Standpoint
-from pkpd._population.sampling.draws import Draws, Proposal
+from pkpd._population.sampling.draws import Draws, Proposals
 from pkpd._population.space.formulas import Formulas
 from pkpd._population.space.space import Position
 
 MODE_TRIALS = 30
 """The most trial points of a search from a nearby start. A proposal needs only a rough mode."""
+RECORD_NANOSECONDS = 30
+"""About what a dose or a measurement adds to a run."""
 
 Deviances = Callable[[Draws, np.ndarray, np.ndarray, np.ndarray], np.ndarray]
 """-2 ln likelihood (subject, draw), from the parameters' values and the offsets and matrix that give eta."""
 
 
 @dataclass(frozen=True, eq=False)
-class Panel:
+class SubjectPanel:
     """It holds only its own subjects' data, and pickles, so that an executor's worker can take it."""
 
     stratum: Stratum
@@ -92,12 +95,12 @@ class Panel:
 
             yield span, deviances
 
-    def approximation(self, here: Standpoint, starts: np.ndarray | None) -> Proposal:
+    def approximation(self, here: Standpoint, starts: np.ndarray | None) -> Proposals:
         """The normal one at each mode: the nearest to its start, or else the lowest. Failing that, the prior."""
         problem = self.problem(here)
         identity = np.eye(len(here.factor))
         if not problem.size:
-            return Proposal(np.zeros(here.mu.shape), np.tile(identity, (len(self), 1, 1)))
+            return Proposals(np.zeros(here.mu.shape), np.tile(identity, (len(self), 1, 1)))
         # The problem's points have their own signs, and leave out any direction that has no variance.
         to_point = np.linalg.lstsq(problem.factor, here.factor[problem.varies[: len(identity)]])[0]
         subjects = self.stratum.subjects
@@ -109,7 +112,7 @@ class Panel:
         is_found = np.isfinite(found.score[:, VALUE]) & np.isfinite(found.information).all(axis=(1, 2))
         gained = np.where(is_found[:, None, None], found.information - np.eye(problem.size), 0)
         mean = np.where(is_found[:, None], found.point, 0) @ to_point
-        return Proposal(mean, _root_of_inverse(identity + to_point.T @ gained @ to_point))
+        return Proposals(mean, _root_of_inverse(identity + to_point.T @ gained @ to_point))
 
     def problem(self, here: Standpoint) -> Problem:
         """The posteriors, as `estimate` has them."""
@@ -147,6 +150,15 @@ class Panel:
         )
         effects = [positions[name] for name in self.stratum.effects]
         return engine.Frozen(design.spec.system, job, self.options, effects)
+
+    @cached_property
+    def nanoseconds(self) -> float:
+        """About how long one run of each subject takes."""
+        measurements = self.data.counts[self.stratum.subjects].sum()
+        return float(
+            len(self) * self.frozen.cost
+            + RECORD_NANOSECONDS * (measurements + self.stratum.design.events.size / lib.DK_ROW_COLUMNS)
+        )
 
     @cached_property
     def _inputs(self) -> list[float]:

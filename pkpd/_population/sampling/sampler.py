@@ -11,7 +11,7 @@ import numpy as np
 from dosekit._runtime import executors, parallel
 from dosekit._stats import draws as keyed
 from pkpd._population.population import Stratum, StudyPopulation
-from pkpd._population.sampling.panel import Panel
+from pkpd._population.sampling.panel import SubjectPanel
 from pkpd._population.space.space import Position
 
 Result = TypeVar("Result")
@@ -24,7 +24,7 @@ LEAST_SUBJECTS = 16
 class Seat(NamedTuple):
     """A panel, and where it belongs."""
 
-    panel: Panel
+    panel: SubjectPanel
     stratum: int
     subjects: np.ndarray
     """Their positions among the records' patients."""
@@ -97,7 +97,7 @@ class Sampler:
                     is_first = k == 0 and len(parts) == 1
                     yield Seat(first if is_first else self._panel(stratum, part, k), number, part, k)
 
-    def _panel(self, stratum: Stratum, subjects: np.ndarray, class_index: int) -> Panel:
+    def _panel(self, stratum: Stratum, subjects: np.ndarray, class_index: int) -> SubjectPanel:
         population = self.population
         spec = population.spec
         span = slice(subjects[0], subjects[-1] + 1)
@@ -109,7 +109,7 @@ class Sampler:
             columns[spec.inputs[spec.mixture]] = np.full(len(subjects), class_index + 1.0)
         is_loose = np.zeros(len(spec.parameters), bool)
         is_loose[[j for j in population.influential if j not in self._centres.shifting]] = True
-        return Panel(
+        return SubjectPanel(
             stratum=replace(stratum, subjects=subjects - span.start, design=design),
             data=population.data.excerpt(span.start, span.stop),
             ids=population.records.ids[span],

@@ -1,4 +1,4 @@
-"""What is done for each `Panel`. A task depends only on its arguments, so a thread or a worker may take it.
+"""What is done for each `SubjectPanel`. A task depends only on its arguments, so a thread or a worker may take it.
 
 Values and derivatives are those of half the objective, by subject, given the panel's class.
 """
@@ -11,8 +11,8 @@ import numpy as np
 from dosekit._stats import draws as keyed
 from pkpd._population.sampling import stencil
 from pkpd._population.sampling.coupling import Coupling, Standpoint, Tangent
-from pkpd._population.sampling.draws import REPLICATES, Draws, Proposal, pool
-from pkpd._population.sampling.panel import Deviances, Panel
+from pkpd._population.sampling.draws import REPLICATES, Draws, Proposals, pool
+from pkpd._population.sampling.panel import Deviances, SubjectPanel
 from pkpd._population.space.space import Position
 
 # Steps of differences, in `reaches`: about the standard errors that known effects would leave.
@@ -26,24 +26,27 @@ LEAST_ROUNDS = 2
 MOST_ROUNDS = 6
 GOOD_SHARE = 0.1
 """The rounds go on while a subject's effective draws are less than this share of all."""
+WIDENING = 0.55
+"""The proposals' SDs are raised by this share over the root of the number of effects. On the reference fits
+that halves the variance of the second moments, which the tails decide."""
 INERTIA = 3
 """The proposal so far counts as so many draws for each effect, which keeps a few lucky ones from narrowing it."""
 
 
-class Belief(NamedTuple):
+class PanelBelief(NamedTuple):
     """What is known of a panel's posteriors at one standpoint."""
 
     here: Standpoint
-    proposal: Proposal
+    proposal: Proposals
     chain: np.ndarray
     """(subject, effect): the state of each one's Markov chain."""
     coupling: Coupling
 
 
-class Expectation(NamedTuple):
+class PanelAverages(NamedTuple):
     """One E step."""
 
-    belief: Belief
+    belief: PanelBelief
     values: np.ndarray
     gradients: np.ndarray
     information: np.ndarray
@@ -71,46 +74,50 @@ class Neighbours(NamedTuple):
 
 
 def located(
-    panel: Panel, position: Position, reaches: np.ndarray, earlier: Belief | None, weights: np.ndarray
-) -> tuple[Belief, np.ndarray]:
+    panel: SubjectPanel,
+    position: Position,
+    reaches: np.ndarray,
+    earlier: PanelBelief | None,
+    weights: np.ndarray,
+) -> tuple[PanelBelief, np.ndarray]:
     """Proposals at the modes, and the Hessian of the likelihood at the chains' states, summed by `weights`."""
     here = panel.standpoint(position)
     carried = _carried(earlier, here)
-    proposal = panel.approximation(here, carried and carried.chain)
+    proposal = panel.approximation(here, carried.chain if carried else np.zeros(here.mu.shape))
     coupling = _coupled(panel, here, proposal, reaches)
-    belief = Belief(here, proposal, carried.chain if carried else proposal.mean, coupling)
+    belief = PanelBelief(here, proposal, carried.chain if carried else proposal.mean, coupling)
     return belief, _likelihood_hessian(panel, belief, reaches, weights)
 
 
-def adapted(panel: Panel, position: Position, reaches: np.ndarray, seeds: np.ndarray) -> Belief:
+def adapted(panel: SubjectPanel, position: Position, reaches: np.ndarray, seeds: np.ndarray) -> PanelBelief:
     """Proposals that have their posteriors' moments. They start at the lowest modes, whatever came before."""
     here = panel.standpoint(position)
     proposal = panel.approximation(here, None)
     inertia = INERTIA * len(here.factor)
     for rounds in range(1, MOST_ROUNDS + 1):
-        pilot = _integrals(panel, here, proposal, keyed.bits(seeds, rounds), PILOT_DRAWS)
+        pilot = _integrals(panel, here, _widened(proposal), keyed.bits(seeds, rounds), PILOT_DRAWS)
         share = (pilot.effective / (pilot.effective + inertia))[:, None]
         gap = pilot.mean - proposal.mean
         before = (
             proposal.root @ proposal.root.swapaxes(1, 2) + share[:, None] * gap[:, :, None] * gap[:, None]
         )
         covariance = before + share[:, None] * (pilot.covariance - before)
-        proposal = Proposal(proposal.mean + share * gap, _root_of(covariance))
+        proposal = Proposals(proposal.mean + share * gap, _root_of(covariance))
         if rounds >= LEAST_ROUNDS and pilot.effective.min() >= GOOD_SHARE * PILOT_DRAWS:
             break
-    return Belief(here, proposal, proposal.mean, _coupled(panel, here, proposal, reaches))
+    return PanelBelief(here, _widened(proposal), proposal.mean, _coupled(panel, here, proposal, reaches))
 
 
 def expected(
-    panel: Panel,
+    panel: SubjectPanel,
     position: Position,
     reaches: np.ndarray,
-    earlier: Belief,
+    earlier: PanelBelief,
     weights: np.ndarray,
     seeds: np.ndarray,
     count: int,
     is_retained: np.ndarray | None,
-) -> Expectation:
+) -> PanelAverages:
     """Averages over `count` weighted draws, of which one is the chain's next state.
 
     Where the last state `is_retained` among them, that is a Markov step that leaves the posterior as it is,
@@ -142,14 +149,16 @@ def expected(
         chosen = (shares[:, :-1].cumsum(axis=1) < picks[span]).sum(axis=1)
         chain[span] = draws.points[np.arange(draws.subjects), :, chosen]
     gradients += tangent.prior_gradients(mean, covariance)
-    return Expectation(belief._replace(chain=chain), values, gradients, tangent.prior_information(weights))
+    return PanelAverages(belief._replace(chain=chain), values, gradients, tangent.prior_information(weights))
 
 
-def integrated(panel: Panel, belief: Belief, seeds: np.ndarray, count: int) -> Integrals:
+def integrated(panel: SubjectPanel, belief: PanelBelief, seeds: np.ndarray, count: int) -> Integrals:
     return _integrals(panel, belief.here, belief.proposal, seeds, count)
 
 
-def surveyed(panel: Panel, belief: Belief, around: Neighbours, seeds: np.ndarray, count: int) -> np.ndarray:
+def surveyed(
+    panel: SubjectPanel, belief: PanelBelief, around: Neighbours, seeds: np.ndarray, count: int
+) -> np.ndarray:
     """The values (subject, half of the draws, corner), with the same draws carried to every corner."""
     here = belief.here
     offsets, matrices = belief.coupling.transport(
@@ -180,7 +189,7 @@ def surveyed(panel: Panel, belief: Belief, around: Neighbours, seeds: np.ndarray
 
 
 def _integrals(
-    panel: Panel, here: Standpoint, proposal: Proposal, seeds: np.ndarray, count: int
+    panel: SubjectPanel, here: Standpoint, proposal: Proposals, seeds: np.ndarray, count: int
 ) -> Integrals:
     subjects = len(panel)
     found = Integrals(
@@ -205,7 +214,7 @@ def _integrals(
 
 
 def _costs(
-    deviances: Deviances, draws: Draws, here: Standpoint, proposal: Proposal
+    deviances: Deviances, draws: Draws, here: Standpoint, proposal: Proposals
 ) -> tuple[np.ndarray, np.ndarray]:
     """Each draw's deviance, and the cost of its weight."""
     no_offsets = np.zeros(proposal.mean.shape)
@@ -215,16 +224,16 @@ def _costs(
     return deviance, costs
 
 
-def _carried(belief: Belief | None, there: Standpoint) -> Belief | None:
+def _carried(belief: PanelBelief | None, there: Standpoint) -> PanelBelief | None:
     """At another standpoint, if it can be taken there."""
     if belief is None or not belief.coupling.can_reach(there.factor, there.mu):
         return None
     offsets, matrix = belief.coupling.transport(belief.here, there.coordinates, there.factor, there.mu)
-    proposal = Proposal(offsets + belief.proposal.mean @ matrix.T, matrix @ belief.proposal.root)
-    return Belief(there, proposal, offsets + belief.chain @ matrix.T, belief.coupling)
+    proposal = Proposals(offsets + belief.proposal.mean @ matrix.T, matrix @ belief.proposal.root)
+    return PanelBelief(there, proposal, offsets + belief.chain @ matrix.T, belief.coupling)
 
 
-def _coupled(panel: Panel, here: Standpoint, proposal: Proposal, reaches: np.ndarray) -> Coupling:
+def _coupled(panel: SubjectPanel, here: Standpoint, proposal: Proposals, reaches: np.ndarray) -> Coupling:
     """A coordinate moves a posterior's mean by minus the covariance of z with the slope in that coordinate.
 
     That is found from the slopes one SD either way along each axis of the proposal.
@@ -251,7 +260,9 @@ def _coupled(panel: Panel, here: Standpoint, proposal: Proposal, reaches: np.nda
     return coupling
 
 
-def _likelihood_hessian(panel: Panel, belief: Belief, reaches: np.ndarray, weights: np.ndarray) -> np.ndarray:
+def _likelihood_hessian(
+    panel: SubjectPanel, belief: PanelBelief, reaches: np.ndarray, weights: np.ndarray
+) -> np.ndarray:
     direct = belief.coupling.direct
     tangent = belief.coupling.tangent(belief.here)
     steps = CURVATURE_STEP * reaches[direct]
@@ -287,6 +298,10 @@ def _along(
 def _change(moved: np.ndarray, deviance: np.ndarray) -> np.ndarray:
     """A draw that is impossible at either end says nothing of the slope."""
     return np.subtract(moved, deviance, out=np.zeros(moved.shape), where=np.isfinite(moved + deviance))
+
+
+def _widened(proposal: Proposals) -> Proposals:
+    return proposal._replace(root=proposal.root * (1 + WIDENING / np.sqrt(proposal.mean.shape[1])))
 
 
 def _root_of(covariance: np.ndarray) -> np.ndarray:
