@@ -10,6 +10,7 @@ from pkpd._formats.rxode2.functions import CONSTANTS, Calculator
 from pkpd._formats.rxode2.residuals import Residual, is_residual
 from pkpd._formats.rxode2.statements import DERIVATIVE, TILDE, split_at_bar
 from pkpd._formats.rxode2.survey import Survey, named_in
+from pkpd._formats.rxode2.zeros import Zeros, never_zero, singular_operand
 from pkpd._formats.source import ModelText
 from pkpd._formats.syntax import Apply, Assign, Call, Command, Name, Number, Statement, Text, Tree
 from pkpd._model.declaration import clocks_of
@@ -89,6 +90,8 @@ class ModelProgram(Calculator):
         self._unset_values = unset_values or {}
         self._concentration: Worked | None = None
         self._clocks = clocks_of(survey.compartments)
+        empty = [name for name in survey.compartments if name not in survey.with_initial]
+        self._zeros = Zeros([self.graph.zero, *map(self.input, (*empty, *self._clocks))])
         self._compartment = next(iter(survey.compartments), None)
         """That of the latest d/dt, to which transit() and podo() refer."""
 
@@ -283,6 +286,11 @@ class ModelProgram(Calculator):
             ):
                 value = self.work(other)
                 return self.formula(tree.function, value, self.work(Number(self._code(text, other, value))))
+            case Apply(line=line) if line and (place := singular_operand(tree)) is not None:
+                operands = list(map(self.work, tree.operands))
+                if self._zeros.starts_at_zero(operands[place].value):
+                    operands[place] = self.written(never_zero(tree.function), x=operands[place])
+                return self.formula(tree.function, *operands)
         return super().work(tree)
 
     def _code(self, text: Text, other: Tree, value: Worked) -> float:

@@ -3,10 +3,12 @@
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 
+from dosekit import _compiler as compiler
 from pkpd._formats.program import Worked
 from pkpd._formats.rxode2.functions import Calculator
 from pkpd._formats.source import ModelText
 from pkpd._formats.syntax import Name
+from pkpd._model.memory.derivation import BY_RECORDS
 
 _PERIPHERALS = ("peripheral1", "peripheral2")
 
@@ -53,6 +55,7 @@ class LinearModel:
     def equations(self, program: Calculator, line: int) -> tuple[Worked, dict[str, Worked]]:
         """The concentration, and each compartment's rate of change, by the variables as they are now."""
         known = {role: program.work(Name(name, line)) for role, name in self.given.items()}
+        known = {role: _at_the_end(program, value) for role, value in known.items()}
         for role, formula in self.formulas.items():
             known[role] = program.step(program.written(formula, **known), role)
         known |= {name: program.work(program.input(name)) for name in (*self.dosed, *self.peripherals)}
@@ -64,6 +67,15 @@ class LinearModel:
             rates[name] = f"{out} * central - {back} * {name}"
         concentration = program.written("central / v", **known)
         return concentration, {name: program.written(rate, **known) for name, rate in rates.items()}
+
+
+def _at_the_end(program: Calculator, parameter: Worked) -> Worked:
+    """One that uses the time is held over each interval between records, at its value at the end."""
+    if "t" not in program.uses([parameter.value]):
+        return parameter
+    clock = program.input("t")
+    held = program.input(BY_RECORDS).where(program.input("TIME"), clock)
+    return program.work(compiler.substitute([parameter.value], {clock: held})[0])
 
 
 def linear_model(source: ModelText, names: Iterable[str], line: int) -> LinearModel:

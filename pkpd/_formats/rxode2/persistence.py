@@ -35,8 +35,6 @@ def unset_values(program: ModelProgram, results: Mapping[Label, Worked]) -> dict
 def carried(program: ModelProgram) -> dict[Label, Worked]:
     """The results that pass to the next record."""
     results = {}
-    evid = program.input("EVID")
-    is_output = evid.equals(0) | evid.equals(2)  # rxode2 works out no variable on a dose's record
     for name, entering in program.entering.items():
         if entering.op == "literal":
             continue
@@ -44,8 +42,8 @@ def carried(program: ModelProgram) -> dict[Label, Worked]:
         was_set = program.input(PREVIOUS + flag_of(name))
         [number] = compiler.substitute([program[name]], {entering: previous})
         is_set = _is_set(program[name], entering, was_set)
-        results[name, "carried"] = program.work(is_output.where(number, previous))
-        results[flag_of(name), "carried"] = program.work(is_output.where(is_set, was_set))
+        results[name, "carried"] = program.work(number)
+        results[flag_of(name), "carried"] = program.work(is_set)
     return results
 
 

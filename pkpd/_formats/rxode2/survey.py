@@ -39,6 +39,8 @@ class Survey:
         loops = [statement.condition for statement in flat if isinstance(statement, While)]
         self.counting = {tree.name for loop in loops for tree in subtrees(loop) if isinstance(tree, Name)}
         """The names that decide how often a loop turns."""
+        self.with_initial: set[str] = set()
+        """The compartments that do not start empty."""
         self._equations: dict[str, int] = {}
         self._numbered: dict[str, int] = {}
         """Both have compartments, with their lines."""
@@ -59,6 +61,9 @@ class Survey:
                     self.levels[name].append(value.value)
             case Assign(target=Call(name="levels" | "labels", arguments=(Name(name=name),)), value=listed):
                 self.levels[name] = [tree.value for tree in subtrees(listed) if isinstance(tree, Text)]
+            case Assign(target=Call(name=name, arguments=(Number(value=0),)), value=value):
+                if number_in(value) != 0:
+                    self.with_initial.add(name)
             case Command(tree=Call(name="cmt", arguments=(Name(name=name),))):
                 self._numbered.setdefault(name, statement.line)
         match statement:

@@ -7,7 +7,7 @@ from scipy import stats
 
 import pkpd
 from pkpd._records.records import Records
-from tests.pkpd.rxode2.samples import function, read, rewritten
+from tests.pkpd.rxode2.samples import function, read, rewritten, variables_at
 
 STEPPING = pd.DataFrame({"ID": 1, "TIME": [0, 1, 3], "AMT": [10, 0, 0], "K": [0.1, 0.5, 0.2]})
 
@@ -20,6 +20,8 @@ def test_equations_carry_covariates_forward_and_lincmt_backward(tmp_path):
     assert pkpd.predict(rewritten(equations), STEPPING)["central"].iloc[-1] == pytest.approx(forward)
     assert pkpd.predict(equations, STEPPING, carry="backward")["central"].iloc[-1] == pytest.approx(backward)
     assert pkpd.predict(solved, STEPPING)["central"].iloc[-1] == pytest.approx(backward)
+    timed = read(tmp_path, "v = 1; k = t / 10; cp = linCmt()")
+    assert pkpd.predict(timed, STEPPING.drop(columns="K"))["cp"].iloc[-1] == pytest.approx(10 * np.exp(-0.7))
 
 
 def test_clocks_start_after_the_lag_and_are_na_before_the_first_dose(tmp_path):
@@ -52,11 +54,11 @@ def test_transit_follows_the_last_dose_from_the_end_of_its_lag(tmp_path):
     np.testing.assert_allclose(slopes[[1, 3]], -8 * arrival.pdf(1.5), 1e-4)
 
 
-def test_a_variable_that_only_an_if_sets_is_na_and_then_keeps_its_last_observations_value(tmp_path):
+def test_a_variable_that_only_an_if_sets_is_na_and_then_keeps_its_last_records_value(tmp_path):
     code = "if (t > 1.5 && t < 4) seen = t; if (t < 3) slope = 2 + t; d/dt(a) = slope"
     records = pd.DataFrame({"ID": 1, "TIME": [0, 1, 2, 3.5, 5], "AMT": [0, 0, 0, 1, 0]})
     found = pkpd.predict(read(tmp_path, code), pd.concat([records, records.assign(ID=2)]))
-    np.testing.assert_allclose(found["seen"], [np.nan, np.nan, 2, 3.5, 2] * 2)
+    np.testing.assert_allclose(found["seen"], [np.nan, np.nan, 2, 3.5, 3.5] * 2)
     np.testing.assert_allclose(found["a"], [0, 2.5, 6, 13.5, 19.5] * 2)
 
 
@@ -64,6 +66,15 @@ def test_groups_without_an_else_run_under_a_regimen(tmp_path):
     code = "if (SEX == 1) rate1 = 0.1 * a; if (SEX == 2) rate1 = 0.2 * a; d/dt(a) = -rate1"
     run = pkpd.simulate(read(tmp_path, code), pkpd.doses(0, 1), [5], {"SEX": [1, 2]})
     np.testing.assert_allclose(run["a"][:, 0], np.exp([-0.5, -1]))
+
+
+def test_what_starts_at_zero_is_the_machines_epsilon_under_a_division_or_a_logarithm(tmp_path):
+    model = read(
+        tmp_path, "d/dt(a) = 1; d/dt(b) = 1; b(0) = 2; share = a / (a + t); y = log(a / 3); z = a / b"
+    )
+    found = variables_at(model, b=2)
+    assert (found["share"], found["y"]) == (0, np.log(np.finfo(float).eps))
+    assert "z = a / b" in model.to_python()
 
 
 def test_dvid_counts_endpoints_and_cmt_passes_over_one_that_is_a_compartment(tmp_path):
