@@ -1,6 +1,6 @@
 """rxode2 models with known results: `python -m bench.model_files.rxode2 FOLDER`.
 
-In FOLDER/rxode2, each case has model.R, events.csv, and expected.csv with rxode2's output at each observation.
+In FOLDER/rxode2, each case has model.R, events.csv, and expected.csv with rxode2's output at each sample.
 index.csv has the gap between two of rxode2's own solvers, which no reader can be expected to beat.
 
 rxode2 5.0.1 applies f(depot) to the doses into central if a linCmt() model has an endpoint. So a case that

@@ -6,6 +6,9 @@ from typing import NamedTuple
 from pkpd._formats.parsing import Token
 from pkpd._formats.source import ModelText
 
+MAX_TOKENS = 200_000
+"""The manual states this limit. It keeps any file to a few seconds."""
+
 _TOKEN = re.compile(
     r"""
       (?P<space>\s+)
@@ -48,6 +51,8 @@ def scan(source: ModelText, text: str, line: int = 1) -> Scanned:
             raise source.error(line, "This quotation never ends.")
         elif kind == "symbol":
             tokens.append(Token("symbol", written, line))
+        if len(tokens) + len(comments) > MAX_TOKENS:
+            raise source.error(0, f"There are more than {MAX_TOKENS:,} names, numbers, signs and comments.")
         line += match[0].count("\n")
     return Scanned(tokens, comments)
 

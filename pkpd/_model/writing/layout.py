@@ -123,9 +123,8 @@ def tidied(lines: Iterable[str]) -> list[str]:
 def comment_lines(text: str, indent: str) -> list[str]:
     """Whatever the text holds, it stays a comment: no character that could end a line gets through."""
     printable = "".join(character if character.isprintable() else " " for character in text)
-    wrapped = textwrap.wrap(
-        printable, WIDTH - len(indent) - 2, break_long_words=False, break_on_hyphens=False
-    )
+    width = max(WIDTH - len(indent + "# "), WIDTH // 2)
+    wrapped = textwrap.wrap(printable, width, break_long_words=False, break_on_hyphens=False)
     return [f"{indent}# {line}" for line in wrapped]
 
 

@@ -1,4 +1,4 @@
-"""rxode2's rules on records. Each expected number is worked out by hand, and is also rxode2 5.0.1's."""
+"""rxode2's rules on records, with numbers that can be worked out on paper."""
 
 import numpy as np
 import pandas as pd

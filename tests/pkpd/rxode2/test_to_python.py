@@ -66,11 +66,12 @@ def test_brackets_conditions_and_long_chains(tmp_path):
     code = f"""a = x - (y - x) / (x * y) - -x^2 + (-x)^2 + (x^y)^2 - -(x * y) / -(x / y)
         b = (x > 1) + (y > 1) - !(x > y) + (x && y - 1) * (x < y) * (y < 2)
         c = 0 * log(-x) + (1 / 0 > y) + ifelse(x > 1, 2, 3)^-1
+        deep = {"logit(" * 45}x{" + x" * 200}{", -9, 900)" * 45}
         {cases} else z = x
         d/dt(s) = x{" + y * x" * 200}"""
     model = read(tmp_path, code)
     assert_same(model)
-    assert max(map(len, model.to_python().splitlines())) <= 100
+    assert max(len(line.strip()) for line in model.to_python().splitlines()) <= 100
 
 
 @pytest.mark.parametrize(
