@@ -37,6 +37,7 @@ typedef struct {
     int64_t slot[DK_PARTS];    /* each part's place among the sampled quantities, or -1 for a constant */
     double constant[DK_PARTS]; /* 0 for a part that the model lacks, or -infinity for the LLOQ */
     int64_t scale;
+    int64_t first_category, categories; /* the slots of their probabilities */
 } dk_endpoint;
 
 /* One measurement. */

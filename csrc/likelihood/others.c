@@ -7,6 +7,8 @@ static const double SERIES_BELOW = 1e-3;
 /* A count's first terms are summed. Beyond so many, Euler and Maclaurin's formula is good to 1e-10. */
 static const int SUMMED_TERMS = 32;
 
+/* Probabilities that were typed with six digits may be this far out. */
+static const double ROUNDING = 1e-6;
 /* Less than 1e-15 of a count's distribution lies so many SDs below its mean. */
 static const double TAIL_SDS = 8;
 /* The exponential of anything less loses digits. */
@@ -21,7 +23,19 @@ static void set_log_likelihood(dk_term *t, double log_likelihood) {
     if (!isfinite(log_likelihood)) rule_out(t, log_likelihood < 0);
 }
 
-static void category(const dk_measurement *m, const dk_sampled *s, const double *at, dk_term *t) {
+/* Otherwise a search would gain by leaving the range in which the model means something. */
+static int are_probabilities(const dk_endpoint *e, const dk_sampled *s, const double *at) {
+    double total = 0;
+    for (int64_t k = 0; k < e->categories; k++) {
+        double probability = at[(e->first_category + k) * s->quantity];
+        if (!(probability >= -ROUNDING)) return 0;
+        total += probability;
+    }
+    return fabs(total - 1) <= ROUNDING * (double)e->categories;
+}
+
+static void category(const dk_endpoint *e, const dk_measurement *m, const dk_sampled *s, const double *at,
+                     dk_term *t) {
     if (m->category < 0) {
         t->verdict = DK_OFF_SCALE;
         return;
@@ -30,6 +44,7 @@ static void category(const dk_measurement *m, const dk_sampled *s, const double 
     set_log_likelihood(t, log(probability));
     dk_add_lever(t, m->category, s, 1 / probability, 0);
     if (probability < 1 / DK_LARGEST_PRODUCT) rule_out(t, 1);
+    if (!are_probabilities(e, s, at)) t->verdict = DK_UNDEFINED;
 }
 
 /* (u - ln(1 + u)) / u^2 */
@@ -187,7 +202,7 @@ void dk_other_term(const dk_endpoint *e, const dk_measurement *m, const dk_sampl
     t->side = 0;
     if (family == DK_CATEGORICAL) {
         t->family = DK_CATEGORICAL;
-        category(m, s, at, t);
+        category(e, m, s, at, t);
     } else if (family == DK_COUNT) {
         t->family = DK_COUNT;
         count(e, m, s, at, t);

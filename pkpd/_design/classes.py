@@ -47,6 +47,11 @@ def record_shares(
     return shares_of(spec, known, len(records.ids))
 
 
+def likeliest_classes(shares: np.ndarray) -> np.ndarray:
+    """What a prediction takes when it is not told the class."""
+    return 1.0 + shares.argmax(1)
+
+
 def drawn_classes(shares: np.ndarray, uniforms: np.ndarray) -> np.ndarray:
     """A class from 1 for each of `uniforms`, from `shares` (..., class), which broadcast."""
     return 1.0 + (uniforms[..., None] > shares.cumsum(-1)[..., :-1]).sum(-1)

@@ -33,6 +33,12 @@ def individual_names(
     listed = [individual] if isinstance(individual, str) or not np.iterable(individual) else list(individual)
     if not all(isinstance(name, str) for name in listed):
         raise InputError(f'individual must be a list of names, such as ["CL"], not {individual!r:.60}.')
+    for name in listed:
+        if name in spec.aliases and not records.has(own := spec.own_name(name)):
+            raise InputError(
+                f"individual names {name}, whose column must have the model's own name for it. Use "
+                f"read_records(..., columns={{{name!r}: {own!r}}})."
+            )
     listed = [spec.own_name(name) for name in listed]
     for name in listed:
         if name in spec.covariates:

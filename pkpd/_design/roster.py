@@ -108,7 +108,7 @@ def _from_columns(model: Declaration, subjects: Mapping[str, ArrayLike], others:
 
 def _from_table(model: Declaration, source: tables.TableSource, others: Sequence[str]) -> Roster:
     """A table may have columns of its own, but not one that looks like a misspelt input."""
-    wanted = list(dict.fromkeys((*model.inputs, *others)))
+    wanted = list(dict.fromkeys((*model.inputs, *others, *model.aliases)))
     table = tables.read_table(source, expect=("ID", *wanted), text=("ID", *model.categories), name="subjects")
     if not len(table.frame):
         raise InputError("subjects has no rows.")
@@ -118,6 +118,7 @@ def _from_table(model: Declaration, source: tables.TableSource, others: Sequence
         header = table.find(name)
         if name not in exact and header is not None and header not in exact:
             headers[name] = header
+    headers = model.by_own_name(headers)
     absent = {name.lower(): name for name in model.inputs if name not in headers}
     for header in table.frame.columns:
         near = difflib.get_close_matches(str(header).lower(), absent, 1, _MISSPELT)

@@ -66,6 +66,8 @@ _Fault = Callable[[int, str, str], Exception]
 
 def compartment_of(spec: Specification, label: int | str) -> int:
     """The position of the compartment that a `cmt` argument names, with or without a minus sign."""
+    if not spec.compartments:
+        raise InputError(f"{spec.name} has no compartments to dose. Give it the dose as a covariate.")
     label = label.removeprefix("-") if isinstance(label, str) else abs(label)
     try:
         return position(label, spec.compartments, "compartment")

@@ -212,7 +212,7 @@ class Fit:
         return self.p_value >= FALSE_ALARMS
 
     def to_frame(self) -> pd.DataFrame:
-        """A row for each patient: ID, effects, their SDs, any class, objective, samples, converged, status."""
+        """A row for each patient: ID, effects, SDs, any class, objective, samples, converged and status."""
         names = self.omega.names
         sd = np.sqrt(np.diagonal(self.covariance, axis1=1, axis2=2))
         labels = np.array([status.name.lower().replace("_", " ") for status in Convergence], object)

@@ -26,7 +26,11 @@ ROW = np.dtype(
 )
 """A `dk_measurement`."""
 ENDPOINT = np.dtype(
-    [("slot", np.int64, lib.DK_PARTS), ("constant", float, lib.DK_PARTS), ("scale", np.int64)]
+    [
+        ("slot", np.int64, lib.DK_PARTS),
+        ("constant", float, lib.DK_PARTS),
+        *((name, np.int64) for name in ("scale", "first_category", "categories")),
+    ]
 )
 """A `dk_endpoint`."""
 
@@ -240,14 +244,16 @@ def _endpoints(spec: Specification, measured: list[int]) -> tuple[list[Quantity]
         constants[output, lib.DK_PART_FAMILY] = min(families)
         for label in spec.error_parts(name):
             part = label[1]
-            if category_of(part) is not None:
-                sampled(label)
-            elif part in _NATIVE_PARTS and (constant := spec.constant(label)) is not None:
+            if part in _NATIVE_PARTS and (constant := spec.constant(label)) is not None:
                 constants[output, _NATIVE_PARTS[part]] = constant
             elif part in _NATIVE_PARTS:
                 slots[output, _NATIVE_PARTS[part]] = sampled(label)
             if part in _SCALES:
                 endpoints["scale"][output] = _SCALES[part]
+        if EndpointFamily.CATEGORICAL in families:
+            own = [sampled(label) for label in spec.error_parts(name) if category_of(label[1]) is not None]
+            endpoints["first_category"][output] = own[0]
+            endpoints["categories"][output] = len(own)
         if EndpointFamily.EVENT in families:
             cumulative[output] = (name, "cumulative_hazard")
     for output in sorted(cumulative, key=lambda output: spec.integrates(cumulative[output])):

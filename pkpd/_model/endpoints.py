@@ -150,6 +150,11 @@ class Likelihood(SuggestsKeywords):
 
     def __post_init__(self) -> None:
         _check_one_of(self, "value", "log")
+        if callable(self.value) or callable(self.log):
+            raise InputError(
+                f"A Likelihood takes an expression, and not a function. The observed value is the model's "
+                f"keyword argument {OBSERVED}."
+            )
         if self.first is not None:
             _check_first(self.first)
 

@@ -8,7 +8,7 @@ import pandas as pd
 
 from dosekit import _engine as engine
 from dosekit.tables import TableSource
-from pkpd._design.classes import record_shares
+from pkpd._design.classes import likeliest_classes, record_shares
 from pkpd._design.design import Design, Inputs, Reading
 from pkpd._design.individual import EtaLike, individual_names, known_effects
 from pkpd._design.schedules import in_given_order
@@ -80,6 +80,6 @@ def design_and_inputs(
     design = Design.of_records(spec, records, Reading(carry, from_columns))
     effects = known_effects(spec, records, eta, from_columns)
     if spec.mixture and spec.mixture not in effects:
-        effects[spec.mixture] = 1.0 + record_shares(spec, records, values, from_columns).argmax(1)
+        effects[spec.mixture] = likeliest_classes(record_shares(spec, records, values, from_columns))
     varying = {spec.inputs[name]: column for name, column in effects.items()}
     return design, Inputs(len(records.ids), values, varying, lambda patient: f"ID {records.ids[patient]}")

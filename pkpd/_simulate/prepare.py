@@ -13,6 +13,7 @@ from dosekit._prepared.prepared import Prepared
 from dosekit._runtime import checks
 from dosekit.errors import InputError
 from dosekit.tables import TableSource
+from pkpd._design.classes import likeliest_classes, record_shares, shares_of
 from pkpd._design.design import Design, Reading
 from pkpd._design.free import FreeInputs
 from pkpd._design.individual import EtaLike, individual_names, known_effects
@@ -126,7 +127,10 @@ def _under_regimen(
             f"prepare takes one patient, but subjects or parameters has {roster.patients}. Name what differs "
             "between patients in inputs, and call the result with a batch."
         )
-    free.set_values(spec.values(), {name: column.reshape(1) for name, column in roster.columns.items()})
+    columns = {name: column.reshape(1) for name, column in roster.columns.items()}
+    if spec.mixture and spec.mixture not in columns:
+        columns[spec.mixture] = likeliest_classes(shares_of(spec, columns, 1))
+    free.set_values(spec.values(), columns)
     return free
 
 
@@ -150,5 +154,9 @@ def _under_records(
         numbers = Occasions(spec.name, records, occasions).of_record
     design = Design.of_records(spec, records, Reading(carry, from_columns, numbers, absent))
     free = FreeInputs(design, inputs, 0 if numbers is None else int(numbers.max()) + 1)
-    free.set_values(spec.values(parameters), known_effects(spec, records, eta, from_columns))
+    values = spec.values(parameters)
+    effects = known_effects(spec, records, eta, from_columns)
+    if spec.mixture and spec.mixture not in effects:
+        effects[spec.mixture] = likeliest_classes(record_shares(spec, records, values, from_columns))
+    free.set_values(values, effects)
     return free

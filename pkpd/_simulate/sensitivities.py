@@ -48,8 +48,9 @@ def sensitivities(
     directions = _directions(spec, by)
     table = Records.of(records)
     design, inputs = design_and_inputs(spec, table, eta, parameters, individual, carry)
+    own_names = [spec.own_name(name) for name in directions]
     # The engine gives the outputs, and then their derivatives in one direction after another.
-    values = design.sample(inputs, names, settings, directions=directions).values
+    values = design.sample(inputs, names, settings, directions=own_names).values
     by_direction = values[len(names) :].reshape(len(directions), len(names), len(table))
     by_output = by_direction.swapaxes(0, 1).reshape(-1, len(table))
     columns = pd.MultiIndex.from_product([names, directions], names=["output", "by"])
@@ -65,5 +66,5 @@ def _directions(spec: Specification, by: str | Sequence[str] | None) -> tuple[st
     for name in directions:
         if name in spec.covariates:
             raise InputError(f"{name} is a covariate. by takes parameters and random effects.")
-    check_names(directions, (*spec.parameters, *spec.effects), "parameter or random effect")
+    check_names(directions, (*spec.parameters, *spec.effects, *spec.aliases), "parameter or random effect")
     return directions

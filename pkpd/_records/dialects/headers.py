@@ -177,7 +177,8 @@ def _with_doses_from(table: RecordTable, level: str) -> RecordTable:
             level,
             f"{level} is filled in on samples, or on every row, so it could be the patient's dose, "
             "repeated. If so, give each dose a row of its own, with the amount in a new column AMT. If "
-            f"each value is a dose that was given, use {renaming({table.written(level): 'AMT'})}.",
+            f"each value is a dose that was given, use {renaming({table.written(level): 'AMT'})}. "
+            "For a model without compartments, which takes it as a covariate, add a column EVID of 0.",
         )
     return table.with_headers({level: "AMT"})
 

@@ -8,7 +8,7 @@ import pytest
 from scipy import optimize, special, stats
 
 import pkpd
-from dosekit.errors import InputError
+from dosekit.errors import InputError, SolverError
 
 OMEGA = {"a": 0.3, "b": 0.2}
 TIMES = np.arange(1.0, 7)
@@ -230,3 +230,14 @@ def test_a_check_of_categories_has_their_proportions():
     np.testing.assert_allclose(check.table["observed"], real.to_numpy().ravel())
     assert check.table["observed"].between(check.table["low"], check.table["high"]).all()
     assert len(check.plot().data) == 2 * 4
+
+
+def test_probabilities_that_do_not_sum_to_one_are_refused():
+    @pkpd.model(omega={"eta": 0.1})
+    def short(*, eta):
+        return pkpd.Equations(error={"y": pkpd.Ordinal([0.2, 0.3 * special.expit(eta)])})
+
+    with pytest.raises(SolverError, match="sum to 1"):
+        pkpd.estimate(short, {"ID": [1], "TIME": [0], "DV": [1]})
+    with pytest.raises(InputError, match="sum to 1"):
+        pkpd.simulate(short, None, [0]).observed("y")
