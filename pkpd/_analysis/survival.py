@@ -6,7 +6,7 @@ import numpy as np
 
 from dosekit.errors import InputError
 from pkpd._records.records import Records
-from pkpd._simulate.studies import FollowUp
+from pkpd._simulate.observing.studies import FollowUp
 
 MOST_TIMES = 400
 """At which the curves are given. A plot shows no more steps than these."""

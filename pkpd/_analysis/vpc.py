@@ -255,7 +255,7 @@ def _survival(
     run: RecordSimulation, name: str, table: Records, by: str | None, interval: float
 ) -> pd.DataFrame:
     _measured_rows(run, name, table)
-    firsts = FirstEvents.of(run._follow_up(name), table)
+    firsts = FirstEvents.of(run._follow_up(name, only_first=True), table)
     curves = []
     for label, members in groups_of(
         table, by, firsts.rows if table.order is None else table.order[firsts.rows]

@@ -144,9 +144,9 @@ class Problem:
         self.design.sample(inputs, self.measurements.quantities, self.options, directions=self.effects)
         if self.measurements.has_likelihoods:
             raise SolverError(
-                f"ID {self.ids[patient]} cannot be fitted: a likelihood or its derivative is not defined. Look "
-                "for a probability outside 0 to 1, categories whose probabilities do not sum to 1 or whose "
-                "logits rise, a negative likelihood, or a division by zero."
+                f"ID {self.ids[patient]} cannot be fitted: a likelihood or its derivative is not defined. "
+                "Look for a probability outside 0 to 1, categories whose probabilities do not sum to 1 or "
+                "whose logits rise, a negative likelihood, or a division by zero."
             )
         raise SolverError(
             f"ID {self.ids[patient]} cannot be fitted: a prediction, a residual error or a "

@@ -13,7 +13,7 @@ from dosekit.errors import InputError
 from pkpd._design.subjects import Subjects
 from pkpd._model.endpoints import SPREADS, EndpointFamily
 from pkpd._model.specification import Quantity, Specification
-from pkpd._simulate import distributions
+from pkpd._simulate.observing import distributions
 
 _NEVER_NEGATIVE = (*SPREADS, "lloq", "count_mean", "dispersion")
 _NOT_SAMPLED = ("draw", "log_likelihood")

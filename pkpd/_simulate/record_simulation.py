@@ -21,10 +21,10 @@ from pkpd._design.subjects import Subjects, occasion_streams
 from pkpd._model.endpoints import EndpointFamily
 from pkpd._model.specification import Specification
 from pkpd._records.records import RecordError, Records
-from pkpd._simulate.event_times import check_has_events
 from pkpd._simulate.exposure import exposure_frame, spans_of
+from pkpd._simulate.observing.event_times import check_has_events
+from pkpd._simulate.observing.studies import FollowUp, SimulatedStudies
 from pkpd._simulate.outcome import Outcome, beside
-from pkpd._simulate.studies import FollowUp, SimulatedStudies
 
 if TYPE_CHECKING:
     from plotly.graph_objects import Figure
@@ -112,11 +112,19 @@ class RecordSimulation(Outcome):
     def _real_values(self, output: str) -> np.ndarray:
         return in_given_order(self._records, self._records.dv)
 
-    def _follow_up(self, output: str, until: float | None = None) -> FollowUp:
+    def _follow_up(self, output: str, until: float | None = None, only_first: bool = False) -> FollowUp:
         check_has_events(self._spec, output)
         rows = np.flatnonzero(self._measures(output))
         return FollowUp(
-            self._periods, self._records, self._reading, self._subjects, output, rows, until, self._options
+            self._periods,
+            self._records,
+            self._reading,
+            self._subjects,
+            output,
+            rows,
+            until,
+            self._options,
+            only_first,
         )
 
     def _event_codes(self, output: str) -> np.ndarray:

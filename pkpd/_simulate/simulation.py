@@ -14,7 +14,8 @@ from pkpd._design.design import Design
 from pkpd._design.lapses import check_windows
 from pkpd._design.regimen import Regimen
 from pkpd._design.subjects import Subjects
-from pkpd._simulate.event_times import (
+from pkpd._simulate.exposure import exposure_frame, spans_of
+from pkpd._simulate.observing.event_times import (
     EventTimes,
     Hazards,
     check_has_events,
@@ -23,7 +24,6 @@ from pkpd._simulate.event_times import (
     is_repeated,
     with_ends,
 )
-from pkpd._simulate.exposure import exposure_frame, spans_of
 from pkpd._simulate.outcome import Outcome, beside
 
 if TYPE_CHECKING:
@@ -108,7 +108,13 @@ class Simulation(Outcome):
     def _events(self, output: str) -> EventTimes:
         check_has_events(self._spec, output)
         subjects = self._subjects
-        hazards = Hazards(self._design, subjects.inputs(self._design), output, self._options)
+        hazards = Hazards(
+            self._design,
+            subjects.inputs(self._design),
+            output,
+            self._options,
+            is_repeated(self._spec, output),
+        )
         starts, ends = (np.full(subjects.count, time) for time in (self._design.start, self.times[-1]))
         return hazards.events(starts, ends, event_seeds(subjects.key, output, subjects.streams))
 

@@ -40,7 +40,7 @@ class EventTimes(NamedTuple):
     """(run,): whether the model could not be solved. Such a run has no events."""
 
 
-class EventRows(NamedTuple):
+class Occurrences(NamedTuple):
     """Rows of a table of events, in order of run and then of time."""
 
     run: np.ndarray
@@ -48,8 +48,8 @@ class EventRows(NamedTuple):
     value: np.ndarray
     """As DV."""
 
-    def take(self, chosen: np.ndarray) -> "EventRows":
-        return EventRows(*(column[chosen] for column in self))
+    def take(self, chosen: np.ndarray) -> "Occurrences":
+        return Occurrences(*(column[chosen] for column in self))
 
     def to_frame(self, labels: Mapping[str, np.ndarray]) -> pd.DataFrame:
         """`labels` are the columns that name each run."""
@@ -77,6 +77,8 @@ class Hazards:
     inputs: Inputs
     output: str
     options: engine.Options
+    repeated: bool
+    """Whether to go on past the first event."""
 
     def events(self, starts: np.ndarray, ends: np.ndarray, seeds: np.ndarray) -> EventTimes:
         """Those that occur up to each run's end. A run's draws depend on its seed alone."""
@@ -98,8 +100,7 @@ class Hazards:
 
     def _levels(self, totals: np.ndarray, seeds: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """The run and the cumulative hazard of each event, up to each run's total."""
-        repeated = is_repeated(self.design.spec, self.output)
-        if repeated:
+        if self.repeated:
             if totals.max() > MAX_EVENTS:
                 raise InputError(
                     f"{self.inputs.name_of(int(totals.argmax()))} would have about {totals.max():.3g} "
@@ -110,7 +111,7 @@ class Hazards:
         level = np.zeros(len(totals))
         runs: list[np.ndarray] = []
         levels = []
-        while len(active) and (repeated or not runs):
+        while len(active) and (self.repeated or not runs):
             level = level - np.log(draws.uniforms(seeds[active], len(runs), 1)[:, 0])
             reached = level <= totals[active]
             active = active[reached]
@@ -196,7 +197,7 @@ def event_codes(found: EventTimes, run: np.ndarray, time: np.ndarray, repeated: 
     return codes
 
 
-def with_ends(found: EventTimes, ends: np.ndarray, repeated: bool) -> EventRows:
+def with_ends(found: EventTimes, ends: np.ndarray, repeated: bool) -> Occurrences:
     """A row for each event, and for the end of each run that is still at risk."""
     at_risk = np.arange(len(ends)) if repeated else np.setdiff1d(np.arange(len(ends)), found.run)
     run = np.append(found.run, at_risk)
@@ -204,7 +205,7 @@ def with_ends(found: EventTimes, ends: np.ndarray, repeated: bool) -> EventRows:
     value = np.append(
         np.full(len(found.run), lib.DK_EVENT_AT_END), np.where(found.failed[at_risk], np.nan, 0)
     )
-    return EventRows(run, time, value).take(np.lexsort((time, run)))
+    return Occurrences(run, time, value).take(np.lexsort((time, run)))
 
 
 def count_until(found: EventTimes, run: np.ndarray, time: np.ndarray) -> np.ndarray:

@@ -12,10 +12,10 @@ from pkpd._design.design import Design, Reading
 from pkpd._design.schedules import in_given_order
 from pkpd._design.subjects import Subjects, occasion_streams
 from pkpd._records.records import Records
-from pkpd._simulate.event_times import (
-    EventRows,
+from pkpd._simulate.observing.event_times import (
     EventTimes,
     Hazards,
+    Occurrences,
     count_until,
     event_codes,
     event_seeds,
@@ -40,11 +40,16 @@ class FollowUp:
         rows: np.ndarray,
         until: float | None,
         options: engine.Options,
+        only_first: bool,
     ) -> None:
-        """`rows` are the output's among the records. `RecordSimulation.events` explains `until`."""
+        """`rows` are the output's among the records. `RecordSimulation.events` explains `until`.
+
+        With `only_first`, repeated events are simulated no further than the first.
+        """
         spec = periods.spec
         self.periods = periods
-        self.repeated = is_repeated(spec, output)
+        self._may_repeat = is_repeated(spec, output)
+        self.repeated = self._may_repeat and not only_first
         self.copies = subjects.replicates or 1
         self._records = records
         self.rows = rows[records.measured[rows]] if records.measured[rows].any() else rows
@@ -70,7 +75,7 @@ class FollowUp:
         streams = subjects.streams[subjects.followers(periods)]
         later = np.tile(periods.period_numbers() - 1, self.copies)
         seeds = event_seeds(subjects.key, output, np.where(later, occasion_streams(streams, later), streams))
-        hazards = Hazards(periods, subjects.inputs(periods), output, options)
+        hazards = Hazards(periods, subjects.inputs(periods), output, options, self.repeated)
         self.found = hazards.events(np.tile(starts, self.copies), self.ends, seeds)
 
     def _period_of(self, rows: np.ndarray) -> np.ndarray:
@@ -84,7 +89,7 @@ class FollowUp:
         is_last_period = np.diff(self.periods.patients, append=-1) != 0
         ends = np.where(is_last_period, times.max() if len(times) else ends.max(), ends)
         is_last_row = np.diff(self.period, append=-1) != 0
-        planned = is_last_row & (self.repeated | ~(records.dv[self.rows] > 0))
+        planned = is_last_row & (self._may_repeat | ~(records.dv[self.rows] > 0))
         ends[self.period[planned]] = times[planned]
         return ends
 
@@ -100,13 +105,13 @@ class FollowUp:
     def _runs(self, periods: np.ndarray) -> np.ndarray:
         return (np.arange(self.copies)[:, None] * len(self.periods.patients) + periods).ravel()
 
-    def exact(self) -> EventRows:
+    def exact(self) -> Occurrences:
         """Each event, and each end of follow-up."""
         rows = with_ends(self.found, self.ends, self.repeated)
         return rows.take(self._is_followed[rows.run])
 
     @cached_property
-    def seen(self) -> EventRows:
+    def seen(self) -> Occurrences:
         """The rows that the real study would have made of the events."""
         if not self.is_visited:
             return self.exact()
@@ -114,7 +119,7 @@ class FollowUp:
         run = self._runs(period)
         time = np.tile(time, self.copies)
         value = event_codes(self.found, run, time, self.repeated)
-        return EventRows(run, time, value).take(~np.isnan(value))
+        return Occurrences(run, time, value).take(~np.isnan(value))
 
     def _visits(self) -> tuple[np.ndarray, np.ndarray]:
         """The period and the time of each. Those after a real event go on at the study's usual interval."""
