@@ -81,6 +81,7 @@ static void add_slopes(const dk_population *p, const double *shift, const double
             double of_shift = difference(p, shift, per_spacing, x, k);
             of_shift += shift[x] * spread[k] - shift[k] * spread[x];
             double of_spread = 2 * difference(p, spread, per_spacing, x, k);
+            if (of_shift == 0 && of_spread == 0) continue; /* as for the effects of later occasions */
             double *restrict row = slopes + (x * n + k) * n;
             for (int l = 0; l < n; l++) row[l] += of_shift * shift[l] + of_spread * spread[l];
         }

@@ -212,12 +212,13 @@ class Objective:
         samples = members.data.counts[members.subjects].mean()
         numbers = points * samples * members.frozen.outputs + members.size * (n + len(members.parameters))
         count = len(members)
+        fewest = FULL_LANES if members.size < CHUNK_NUMBERS / FULL_LANES**2 else 1
         if threads is None and self._options.executor is not None:
             threads = min(executors.capacity(self._options.executor), count)
         elif threads is None:
             grain = max(THREAD_NANOSECONDS / (points * members.frozen.cost), FULL_LANES)
             threads = parallel.thread_count(self._options.workers, count, grain)
-        calls = math.ceil(count / max(CHUNK_NUMBERS / numbers, FULL_LANES) / threads) * threads
+        calls = math.ceil(count / max(CHUNK_NUMBERS / numbers, fewest) / threads) * threads
         size = math.ceil(count / calls)
         return [slice(first, min(first + size, count)) for first in range(0, count, size)]
 
