@@ -65,7 +65,7 @@ typedef struct {
     double *effects;    /* [member][effect]: where each expansion is */
     double *spacings;   /* [member][effect] */
     double *expansions; /* [member][dk_population_size] */
-    int8_t *status;     /* [member]: a dk_mode_status */
+    uint8_t *status;    /* [member]: a dk_mode_status */
     int64_t solves;     /* how often the engine ran a member */
     dk_poll poll;
 } dk_expanding;
@@ -81,7 +81,7 @@ typedef struct {
 
     const double *effects;
     const double *expansions;
-    const int8_t *stalled; /* [member]: whether its search stopped short of the mode; may be NULL */
+    const uint8_t *stalled; /* [member]: whether its search stopped short of the mode; may be NULL */
     /* To score at other parameters than the expansions have, with no run of the engine. Or else NULL. */
     const double *parameter_change;
     const double *expansion_slopes; /* [direction][member][dk_population_size] */
@@ -98,7 +98,7 @@ typedef struct {
 int64_t dk_population_size(const dk_population *population);
 int64_t dk_population_memory(const dk_population *population);
 
-/* Each returns DK_OK, DK_NO_MEMORY or DK_INTERRUPTED. */
+/* Each returns DK_OK, or why it gave up. */
 dk_status dk_population_expand(const dk_population *population, dk_expanding *work);
 dk_status dk_population_score(const dk_population *population, dk_scoring *work);
 

@@ -7,6 +7,7 @@
 #include "platform.h"
 #include "population/stencil.h"
 #include "prepared/api.h"
+#include "prepared/sharing.h"
 
 /* A step that is at most this many tolerances long is expected to end within one. */
 #define HANDOVER 10.0
@@ -241,7 +242,7 @@ static void accept(const crowd *c, search *s, expansion e, double value) {
 }
 
 static bool end(const crowd *c, const search *s, dk_mode_status status) {
-    c->work->status[s->member] = (int8_t)status;
+    c->work->status[s->member] = (uint8_t)status;
     return false;
 }
 
@@ -340,7 +341,7 @@ static dk_status take_round(crowd *c) {
         .poll = work->poll,
     };
     dk_status status = dk_frozen_work(p->frozen, &batch);
-    if (status == DK_INTERRUPTED || status == DK_NO_MEMORY) return status;
+    if (is_given_up(status)) return status;
     work->solves += count;
 
     int64_t kept = 0;
@@ -384,7 +385,7 @@ dk_status dk_population_expand(const dk_population *p, dk_expanding *work) {
     int64_t numbers =
         work->count * each + scratch + lanes * n + samples * p->quantities * (1 + p->directions);
     double *memory = malloc((size_t)(numbers + 1) * sizeof(double));
-    dk_status status = DK_NO_MEMORY;
+    dk_status status = DK_OUT_OF_MEMORY;
     if (c.searches && c.original && memory) {
         double *rest = memory;
         clear(work->count * each, memory);

@@ -189,7 +189,7 @@ dk_status dk_population_score(const dk_population *p, dk_scoring *work) {
     int64_t scratch = (int64_t)m * (n + 1);
     double *memory =
         malloc((size_t)(dk_population_size(p) + 3 * n + 2 * m + 4 * n * n + scratch) * sizeof(double));
-    if (!memory) return DK_NO_MEMORY;
+    if (!memory) return DK_OUT_OF_MEMORY;
     double *rest = memory;
     scorer s = {.p = p, .work = work, .e = expansion_at(p, take(&rest, dk_population_size(p)))};
     s.effects = take(&rest, n);

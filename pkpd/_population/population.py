@@ -133,6 +133,17 @@ class StudyPopulation:
         options = replace(self.question.options, executor=None, on_error="nan")
         return data.needs_laplace(design.sample(inputs, data.quantities, options).values)
 
+    def timings(self) -> list[int]:
+        """The coordinates of the factors in a lag, or in the rate or the duration of an infusion."""
+        spec = self.spec
+        used = {
+            name
+            for label in self._labels
+            if label[1] in ("lag", "rate", "duration")
+            for name in spec.uses(label)
+        }
+        return [k for k, name in enumerate(self.space.names) if name in used and self.space.multiplies[k]]
+
     def centres(self, wanted: bool = True) -> Centres:
         """The mu of each effect in `between`. Unless it is `wanted`, no parameter is mu-referenced."""
         model = self._analysis.model
@@ -167,10 +178,13 @@ class StudyPopulation:
             once = np.full(len(places), -1)
             return [Stratum(np.flatnonzero(sampled), design, self.between, np.array(places, int), once)]
         strata = []
-        for room in np.unique(self.occasions.room[sampled]).tolist():
+        for usual_room in np.unique(self.occasions.room[sampled]).tolist():
+            subjects = np.flatnonzero(sampled & (self.occasions.room == usual_room))
+            # The work grows as the fourth power of the effects, so there is no room to spare.
+            room = int(np.diff(self.occasions.start)[subjects].max())
             wide = unrolled(spec, spec.omega, spec.iov.among(self.within), room)
             stratum = Stratum(
-                subjects=np.flatnonzero(sampled & (self.occasions.room == room)),
+                subjects=subjects,
                 design=design.under(wide),
                 effects=(*self.between, *wide.omega.names[len(spec.omega.names) :]),
                 places=np.array(places + room * [spec.effects.index(name) for name in self.within]),

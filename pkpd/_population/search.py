@@ -17,6 +17,9 @@ within about a thousandth of a standard error."""
 LONGEST_STEP = 1.5
 """In `Units`: a factor of 4.5 in a rate or a volume."""
 SHORTEST_STEP = 1e-8
+CRAWL_STEPS = 12
+CRAWL_FALL = 0.01
+"""A search that falls less in so many steps is given up. It is creeping along a jump in the objective."""
 LOOSE = 0.05
 """The most that a mode may be off, in posterior SDs, while the objective is still falling fast."""
 MODE_SHARE = 0.01
@@ -56,13 +59,15 @@ def descend(
     radius = LONGEST_STEP
     iterations = 0
     is_trapped = False
+    values = [here.value]
     information = objective.information(here)
     while True:
         units = Units(objective.space, here.position.coordinates, information)
         model = curvature.at(here, units, information)
         step = model.step(LONGEST_STEP)
         is_settled = model.fall(step) < SETTLED
-        if is_settled or is_trapped or iterations >= limit or radius < SHORTEST_STEP:
+        is_crawling = len(values) > CRAWL_STEPS and values[-1 - CRAWL_STEPS] - values[-1] < CRAWL_FALL
+        if is_settled or is_trapped or is_crawling or iterations >= limit or radius < SHORTEST_STEP:
             if here.tolerance == TIGHT:
                 return Descent(here, information, iterations, is_settled)
             tighter = objective.at(here.position.coordinates, here)
@@ -82,6 +87,7 @@ def descend(
         radius = _next_radius(radius, abs(step).max(), achieved, promised)
         if achieved > 0:
             is_trapped = min(here.widths.max(), trial.widths.max()) > SINGULAR_WIDTH
+            values = [*values, trial.value] if trial.impossible == here.impossible else [trial.value]
             here = trial
             information = objective.information(here)
             iterations += 1

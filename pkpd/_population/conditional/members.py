@@ -13,14 +13,12 @@ from dosekit._engine.system import CData
 from dosekit._native import ffi, lib
 from dosekit._runtime import parallel
 from dosekit._runtime.lazy import cached_property
+from dosekit._runtime.pointers import c_array
 from pkpd._design.design import Inputs
 from pkpd._estimate.measurements import Measurements
 from pkpd._population.population import Stratum
 from pkpd._population.space.formulas import Formulas
 from pkpd._population.space.space import Position
-
-_POINTERS = {"d": ffi.typeof("double[]"), "b": ffi.typeof("int8_t[]")}
-"""By NumPy's code for a type."""
 
 
 class Spacing(NamedTuple):
@@ -283,8 +281,8 @@ class Members:
         effects = self.stratum.effects
         rows = [spec.omega.names.index(name) for name in effects]
         alive = [
-            ffi.from_buffer("int64_t[]", np.ascontiguousarray(self.subjects, np.int64)),
-            ffi.from_buffer("double[]", np.sqrt(spec.omega.matrix.diagonal()[rows])),
+            c_array(np.ascontiguousarray(self.subjects, np.int64)),
+            c_array(np.sqrt(spec.omega.matrix.diagonal()[rows])),
         ]
         fields = {
             "approximation": self.approximation,
@@ -332,7 +330,7 @@ class Members:
         """The expansions and statuses of `dk_population_expand`. A search writes `effects` and `spacings`."""
         count = len(effects)
         expansions = np.empty((count, self.size))
-        status = np.empty(count, np.int8)
+        status = np.empty(count, np.uint8)
         fields = _pointers(
             parameters=np.concatenate([values, self._other_numbers]),
             factor=factor,
@@ -371,5 +369,4 @@ class Members:
 
 
 def _pointers(**arrays: np.ndarray) -> dict[str, CData]:
-    """Each keeps its array alive. An array that is not contiguous is refused."""
-    return {name: ffi.from_buffer(_POINTERS[array.dtype.char], array) for name, array in arrays.items()}
+    return {name: c_array(array) for name, array in arrays.items()}
