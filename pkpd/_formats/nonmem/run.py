@@ -3,7 +3,7 @@
 import os
 from collections.abc import Mapping
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, TypeAlias
 
 import pandas as pd
 
@@ -28,7 +28,7 @@ from pkpd._records.records import handed_out
 if TYPE_CHECKING:
     from pkpd._population.result.fit import PopulationFit
 
-DataLike = str | os.PathLike[str] | pd.DataFrame
+DataLike: TypeAlias = str | os.PathLike[str] | pd.DataFrame
 
 
 def read_nonmem(
@@ -91,7 +91,7 @@ class NonmemRun:
         parsed = self._parsed
         if estimates is False:
             return parsed.initial, None
-        file = self._own_estimates() if estimates in (None, True) else Path(estimates)  # type: ignore[arg-type]
+        file = self._own_estimates() if estimates in (None, True) else Path(estimates)
         if not file.is_file() and estimates is not None:
             raise ModelFileError(f"There is no file {file} to take the estimates from.")
         found = outputs.final_estimates(file, parsed.stream.problem) if file.is_file() else None

@@ -50,7 +50,7 @@ class PredComparison(NamedTuple):
             raise ModelFileError(f"{path} has {printed:,} rows, but the data have {count:,} records.")
         if "ID" in theirs and not np.allclose(theirs["ID"][:count], records.covariate("ID"), _PRINTED):
             raise ModelFileError(f"{path} is not of these data: its IDs differ.")
-        rows = records.measured if records.measured.any() else np.ones(count, bool)
+        rows = frame["MDV"].to_numpy() == 0 if (frame["MDV"] == 0).any() else np.ones(count, bool)
         wanted = theirs["PRED"][:count][rows]
         classes = [{spec.mixture: k} for k in range(1, len(spec.shares) + 1)] if spec.mixture else [None]
         ours = [predict(spec, frame, own, outputs=PREDICTION).to_numpy()[rows, 0] for own in classes]

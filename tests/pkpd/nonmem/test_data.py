@@ -86,6 +86,7 @@ def test_other_data_take_the_place_of_the_file(read, tmp_path):
         ("1;0;1", "separated by commas, spaces or tabs"),
         ("1,2,1\n1,1,1", r"row 2 \(ID 1\): TIME goes back from 2 to 1"),
         ('1,0,1\n1,"1,1\n1,2,1', "row 2: a quotation mark is never closed"),
+        (",,1\n1,0,1", r"row 1: ID is '\.', but every record needs one"),
         ("# nothing", "has no records"),
     ],
 )

@@ -135,3 +135,23 @@ def test_covariates_govern_the_interval_before_them_unless_pk_is_called_once(rea
     for calls, rate in (("", [3, 5]), ("CALLFL=1", [1, 2])):
         run = read(stream("ADVAN1", f"{calls};K=THETA(1)*WT/10", columns="ID TIME AMT WT DV"), data)
         np.testing.assert_allclose(run.table()["PRED"][1::2], 100 * np.exp(-0.2 * np.array(rate)))
+
+
+def test_callfl_holds_variables_on_the_records_that_it_passes_over(read):
+    error = "(OBSERVATIONS ONLY)\nIF (NEWIND.EQ.0) SEEN = 0\nSEEN = SEEN + 1\nY = SEEN"
+    run = read(
+        stream("ADVAN1", "(NEW TIME);K=THETA(1)*WT", error, columns="ID TIME AMT WT DV"),
+        "1,0,.,1,1\n1,0,5,2,.\n1,1,5,3,.\n1,1,.,4,1",
+    )
+    table = run.table()
+    assert table["K"].tolist() == [1, 1, 3, 3]
+    assert table.query("MDV == 0")["PRED"].tolist() == [1, 2]
+
+
+def test_a_compartment_that_starts_off_fills_from_when_it_is_named(read):
+    more = "$MODEL COMP=CENTRAL COMP=(URINE INITIALOFF NODOSE)"
+    run = read(
+        stream("ADVAN5", "K12=THETA(1)", columns="ID TIME EVID AMT CMT DV", more=more),
+        "1,0,1,100,1,.\n1,1,2,.,2,.\n1,3,0,.,2,1",
+    )
+    assert run.table()["PRED"].iloc[-1] == pytest.approx(100 * (np.exp(-1) - np.exp(-3)))

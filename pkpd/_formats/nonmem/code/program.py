@@ -57,6 +57,8 @@ class Vocabulary:
     abbreviations: Abbreviations
     assigned: set[str]
     zeroed: set[str]
+    prior_thetas: Mapping[int, float]
+    """The prior's means, by their numbers after the model's own thetas."""
     is_mixture: bool
     uniform: Sequence[bool]
     """For each source of random numbers in $SIMULATION, whether it is uniform and not normal."""
@@ -123,7 +125,7 @@ class NonmemProgram(Program):
         """A_0FLG: whether this record is an individual's first, or a reset."""
         return (self.input(NEW_INDIVIDUAL) < 2) | (self.input("EVID") > 2)
 
-    def work(self, tree: Tree | Expr) -> Worked:
+    def work(self, tree: Tree | Expr | Worked) -> Worked:
         if isinstance(tree, Apply) and tree.line and self.words.abbreviations.protects:
             tree = functions.protected(tree)  # what it writes has no line, and so is not protected again
         return super().work(tree)
@@ -241,6 +243,8 @@ class NonmemProgram(Program):
             subscript = self.value(call.arguments[0])
             if subscript.op != "literal":
                 return self._indexed(subscript, names)
+            if subscript.value in self.words.prior_thetas:
+                return self.graph.literal(self.words.prior_thetas[subscript.value])
         name = names[self._subscript(call, len(names)) - 1]
         if call.name == "A" and self.block == "PK":  # the state has not advanced to this record yet
             return self.starts_afresh.where(0, self.previous(name, call.line))

@@ -146,7 +146,7 @@ class DataCells:
             advice = (
                 "NONMEM's columns are separated by commas, spaces or tabs, and its decimal mark is a point."
             )
-        elif row == 0:
+        elif row == 0 and self.layout.comment_mark != "@":
             advice = "To pass over a header, add IGNORE=@ to $DATA."
         else:
             advice = "Write . for no value, or leave out the column with =DROP or the row with IGNORE."
@@ -210,7 +210,7 @@ def _as_text(cell: object) -> str:
     """A frame's whole numbers are written without a point, as they would be in a file."""
     if isinstance(cell, str):
         return cell.strip() or NULL
-    if pd.isna(cell):  # type: ignore[call-overload]
+    if pd.isna(cell):
         return NULL
     is_whole = isinstance(cell, bool) or (isinstance(cell, float) and cell.is_integer())
     return str(int(cell) if is_whole else cell)  # type: ignore[call-overload]

@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 
 from pkpd._formats.nonmem.data import clock
-from pkpd._formats.nonmem.data.cells import DataCells
+from pkpd._formats.nonmem.data.cells import NULL, DataCells
 from pkpd._formats.nonmem.data.layout import DATES
 from pkpd._formats.nonmem.model.kinetics import OUTPUT_NUMBERS
 from pkpd._records.columns.clean import CleanColumns
@@ -47,6 +47,10 @@ def record_columns(cells: DataCells, compartments: int, is_single_subject: bool)
         if name not in ("TIME", "II"):
             columns.values[name] = cells.numbers(items[name])
     ids = columns.values["ID"] if "ID" in items and not is_single_subject else np.ones(len(cells))
+    if "ID" in items and not is_single_subject and (blank := cells.columns[items["ID"]].equals(NULL)).any():
+        raise cells.fault(int(blank.argmax()), items["ID"], "but every record needs one.")
+    if "DV" in items and cells.columns[items["DV"]].equals(NULL).all():  # a design, with nothing to fit
+        columns.rewrite("DV", np.full(len(cells), np.nan))
     is_first = np.concatenate(([True], ids[1:] != ids[:-1]))
     restarts = is_first | (columns.values["EVID"] >= _RESET) if compartments and "EVID" in items else is_first
     origins = np.flatnonzero(restarts)[restarts.cumsum() - 1]
@@ -89,12 +93,18 @@ def _as_events(columns: _Columns, compartments: int, cells: DataCells) -> None:
     values = columns.values
     if "TIME" not in values:
         raise RecordError(f"{cells.name} needs a column TIME, which $INPUT does not name.")
+    only_in_tables = columns.get("MDV") >= _ONLY_IN_TABLES
     is_missing = _missing(columns)
     if "EVID" not in values:
         is_dose = np.any([columns.get(name) != 0 for name in ("AMT", "RATE", "SS")], axis=0)
         values["EVID"] = np.where(is_dose, 1, _OTHER * is_missing)
     values["MDV"] = (is_missing | (values["EVID"] != 0)).astype(np.int64)
     is_dose = np.isin(values["EVID"], (1, 4))
+    if (passed_over := only_in_tables & (is_dose | (values["EVID"] == _RESET))).any():
+        place = f"{cells.name}, row {cells.lines[passed_over.argmax()]}"
+        raise RecordError(
+            f"{place}: A dose or a reset that counts only in tables (MDV 101) is not supported."
+        )
     for name in _OF_A_DOSE[1:]:  # the table blanks these on other rows, and refuses a stray amount
         if name in values and values[name][~is_dose].any():
             columns.rewrite(name, values[name] * is_dose)

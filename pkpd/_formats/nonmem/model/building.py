@@ -101,6 +101,9 @@ class ParsedStream:
             abbreviations=self.abbreviations,
             assigned=assigned_names(self.blocks.values()),
             zeroed=zeroed_names([block for block in self.blocks.values() if block.name != "INFN"]),
+            prior_thetas={}
+            if self.stream.first("THETAP")
+            else dict(enumerate(values.priors.means, len(values.thetas) + 1)),
             is_mixture="MIX" in self.blocks,
             uniform=self.steps.uniform_sources,
         )

@@ -123,7 +123,7 @@ class RunValues:
         """NONMEM passes over the prior of what is fixed."""
         priors = self.priors
         try:
-            free = [k for k, theta in enumerate(self.thetas[: len(priors.means)]) if not theta.fixed]
+            free = [k for k, theta in enumerate(self.thetas[: len(priors.variance)]) if not theta.fixed]
             if free:
                 names = [self.theta_names[k] for k in free]
                 variance = Omega(names, priors.variance[np.ix_(free, free)], "The prior of the thetas")
@@ -144,7 +144,8 @@ class RunValues:
             raise self.source.error(priors.line, str(error)) from None
 
     def without_priors(self) -> "RunValues":
-        return replace(self, priors=PriorValues())
+        """Their means stay, since code may read them as thetas."""
+        return replace(self, priors=PriorValues(self.priors.line, self.priors.means))
 
     def with_estimates(self, estimates: Mapping[str, float], file: str) -> "RunValues":
         """`estimates` are under NONMEM's names, such as THETA1 and OMEGA(2,1)."""

@@ -276,7 +276,11 @@ def _variances(read: _ValueRecord) -> list[VarianceBlock]:
         raise record.error(f"DIAGONAL({_size(read, 'DIAGONAL')}) has {len(items)} values.")
     for item, name in zip(items, read.names, strict=False):
         item.name = name
-    items[0].words = items[0].words | read.words.keys()
+    leading = read.words.keys() - {"DIAGONAL"}
+    if leading and len(items) > 1:
+        word = min(leading)
+        raise record.error(f"Outside BLOCK, {word} is of one value. Write it with each, as in (0.1 {word}).")
+    items[0].words = items[0].words | leading
     return [_block(record, np.array([item.numbers]), item.words, [item]) for item in items]
 
 
