@@ -12,7 +12,7 @@ from pkpd._formats.rxode2.code import CLASS, ModelProgram
 from pkpd._formats.rxode2.ini import InitialEstimates
 from pkpd._formats.rxode2.persistence import carried, unset_values
 from pkpd._formats.rxode2.residuals import NOISE
-from pkpd._formats.rxode2.script import ModelCode, find_model
+from pkpd._formats.rxode2.script import ScriptModel, find_model
 from pkpd._formats.rxode2.survey import Survey, number_in
 from pkpd._formats.source import ModelFileError, ModelText
 from pkpd._formats.syntax import Assign, Name, Statement
@@ -63,7 +63,7 @@ def read_rxode2(
 
 
 class _Reader:
-    def __init__(self, source: ModelText, code: ModelCode) -> None:
+    def __init__(self, source: ModelText, code: ScriptModel) -> None:
         self.source = source
         self.code = code
         self.ini = InitialEstimates(source, code.statements(source, "ini"))

@@ -13,7 +13,7 @@ NOISE = ("residual.z", "residual.z2")
 """The standard normal inputs from which a likelihood's observations are simulated."""
 
 MAX_TRIALS = 50
-"""A binomial with a constant number of trials up to this becomes categories, and so can be simulated."""
+"""A binomial with a constant number of trials up to this becomes categories, which cost less."""
 
 _SYNONYMS = {
     **dict.fromkeys(("dlnorm", "logn", "dlogn"), "lnorm"),
@@ -109,7 +109,10 @@ _DISTRIBUTIONS = {
     "dnbinom": (["size", "prob"], _counts("size * (1 - prob) / prob", "1 / size")),
     "dnbinomMu": (["size", "mu"], _counts("mu", "1 / size")),
     "dbern": (["prob"], {"output": "prob", probability_part(0): "1 - prob", probability_part(1): "prob"}),
-    "dbinom": (["size", "prob"], _density("size * prob", "llikBinom(x, size, prob)")),
+    "dbinom": (
+        ["size", "prob"],
+        _density("size * prob", "ifelse(x <= size, llikBinom(x, size, prob), -Inf)") | {"first": "0"},
+    ),
     "dbeta": (["shape1", "shape2"], _density("shape1 / (shape1 + shape2)", "llikBeta(x, shape1, shape2)")),
     "dgamma": (["shape", "rate"], _density("shape / rate", "llikGamma(x, shape, rate)")),
     "dchisq": (["df"], _density("df", "llikChisq(x, df)")),

@@ -25,7 +25,7 @@ _NOTES = ("description", "reference")
 
 
 @dataclass
-class ModelCode:
+class ScriptModel:
     """One model of a script, not yet parsed."""
 
     name: str
@@ -45,7 +45,7 @@ class ModelCode:
         return "\n".join(self.texts[name].text for name in _NOTES if name in self.texts)
 
 
-def find_model(source: ModelText, name: str | None) -> ModelCode:
+def find_model(source: ModelText, name: str | None) -> ScriptModel:
     """The one that is assigned to `name`, or else the only one."""
     script = _Script(source)
     models = script.models()
@@ -115,9 +115,9 @@ class _Script:
         """The position ahead of a function's name and of its package."""
         return position - 3 if self.word(position - 1) == "::" else position - 1
 
-    def models(self) -> list[ModelCode]:
-        functions: dict[int, ModelCode] = {}
-        plain: list[ModelCode] = []
+    def models(self) -> list[ScriptModel]:
+        functions: dict[int, ScriptModel] = {}
+        plain: list[ScriptModel] = []
         texts: dict[int, dict[str, Token]] = {}  # by the bracket around it, each name's latest text
         position = 0
         while position < len(self.tokens):
@@ -144,7 +144,7 @@ class _Script:
             and self.word(self.closing[position + 2] + 1) == ")"
         )
 
-    def _add_block(self, model: ModelCode, position: int) -> None:
+    def _add_block(self, model: ScriptModel, position: int) -> None:
         _, word, line = self.tokens[position]
         if word in model.blocks:
             raise self.source.error(line, f"This is a second {word}({{}}) block of one model.")
@@ -157,10 +157,10 @@ class _Script:
         comments = {line: self.comments[line] for line in lines if line in self.comments}
         return Scanned(self.tokens[opening + 1 : closing], comments)
 
-    def _function(self, body: int) -> ModelCode:
+    def _function(self, body: int) -> ScriptModel:
         """One whose body opens here, as in `name <- function() {`."""
         start = self.inside[body - 1] - 1 if self.word(body - 1) == ")" else body
-        return ModelCode(self._name_at(start), 0, is_function=True)
+        return ScriptModel(self._name_at(start), 0, is_function=True)
 
     def _name_at(self, position: int) -> str:
         """That to which the expression at this position is assigned, even by way of a call on it."""
@@ -170,7 +170,7 @@ class _Script:
         named = self.word(sign) in _ASSIGNMENTS and self.word(sign - 1)
         return named or PurePath(self.source.name).stem
 
-    def _compiled(self, position: int, texts: dict[str, Token]) -> list[ModelCode]:
+    def _compiled(self, position: int, texts: dict[str, Token]) -> list[ScriptModel]:
         """The plain model in a call of rxode2(), if it holds one or names a text."""
         start = position + 2
         if self.words[start : start + 2] == ["model", "="]:
@@ -182,9 +182,9 @@ class _Script:
             code = scan(self.source, unescaped(text.text), text.line)
         else:
             return []
-        return [ModelCode(self._name_at(position), self.tokens[position].line, False, {"model": code})]
+        return [ScriptModel(self._name_at(position), self.tokens[position].line, False, {"model": code})]
 
-    def _bare(self, texts: dict[int, dict[str, Token]]) -> ModelCode:
+    def _bare(self, texts: dict[int, dict[str, Token]]) -> ScriptModel:
         """A file that is the model's statements, or that sets one name to them as a text."""
         name = PurePath(self.source.name).stem
         if not self.tokens or {"function", "library", "$"}.intersection(self.words):
@@ -193,8 +193,8 @@ class _Script:
             )
         if len(self.tokens) == 3 and -1 in texts:
             [(name, text)] = texts[-1].items()
-            return ModelCode(name, 1, False, {"model": scan(self.source, unescaped(text.text), text.line)})
-        return ModelCode(name, 1, False, {"model": Scanned(self.tokens, self.comments)})
+            return ScriptModel(name, 1, False, {"model": scan(self.source, unescaped(text.text), text.line)})
+        return ScriptModel(name, 1, False, {"model": Scanned(self.tokens, self.comments)})
 
     def check_unchanged(self, name: str, chosen: bool) -> None:
         """Refuse a script that edits a model, unless the user has `chosen` one that stays as it is."""

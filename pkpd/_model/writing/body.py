@@ -13,7 +13,7 @@ _DEEPEST = 40
 """An unnamed step that nests this deep gets a statement. Python reads at most 200 nested brackets."""
 
 
-class Body:
+class FunctionBody:
     """A definition that is not a statement is written out where it is used.
 
     That is so for a step without a name, one side of an `if`, and a part of the result such as d/dt(depot),
@@ -133,7 +133,7 @@ class Body:
 
 
 def _leaves(term: Term) -> list[Term]:
-    leaves = []
+    leaves: list[Term] = []
     pending = [term]
     while pending:
         each = pending.pop()

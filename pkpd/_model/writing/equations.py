@@ -77,7 +77,7 @@ def _endpoint(family: EndpointFamily, parts: Mapping[str, Term], writer: Formula
                     own[scale] = literal((own.pop(f"{scale}_low"), own.pop(f"{scale}_high")))
             return call("pkpd.Error", **own, **draw)
         case EndpointFamily.LIKELIHOOD:
-            return call("pkpd.Likelihood", log=own["log_likelihood"], **draw)
+            return call("pkpd.Likelihood", log=own.pop("log_likelihood"), **own, **draw)
         case EndpointFamily.COUNT if writer.body.written_out(parts.get("dispersion", 0.0)) == 0:
             return call("pkpd.Poisson", own["count_mean"])
         case EndpointFamily.COUNT:

@@ -4,7 +4,7 @@ from dosekit import _compiler as compiler
 from pkpd._model.declaration import clocks_of
 from pkpd._model.listing import Defined, Definition, Lister, Listing
 from pkpd._model.specification import Specification
-from pkpd._model.writing.body import Body
+from pkpd._model.writing.body import FunctionBody
 from pkpd._model.writing.decorator import decorator, with_imports
 from pkpd._model.writing.equations import equations
 from pkpd._model.writing.formulas import FormulaWriter
@@ -16,7 +16,7 @@ def listed_source(spec: Specification) -> str:
     arguments = (*spec.compartments, *spec.inputs)
     clocks = [name for name in clocks_of(spec.compartments) if name not in arguments]
     listing = spec.listing if isinstance(spec.listing, Listing) else _from_tape(spec, [*arguments, *clocks])
-    body = Body(listing, [*arguments, *clocks])
+    body = FunctionBody(listing, [*arguments, *clocks])
     writer = FormulaWriter(body, spec.categories)
     keywords = [*spec.inputs, *(name for name in clocks if name in body.read)]
     renamed = {body.names[name]: name for name in (*spec.compartments, *keywords) if body.names[name] != name}
@@ -27,7 +27,7 @@ def listed_source(spec: Specification) -> str:
 
     signature = [
         *map(argument, spec.compartments),
-        *([Piece("*")] if keywords else []),
+        *([Commented(Piece("*"))] if keywords else []),
         *map(argument, keywords),
     ]
     statements = []

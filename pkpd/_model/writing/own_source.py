@@ -32,7 +32,7 @@ class _CannotCopy(Exception):
 
 def own_source(function: Callable[..., object], spec: Specification) -> OwnSource | None:
     """A file with the function and all that it uses, if that can be written."""
-    copier = _Copier()
+    copier = _SourceCopier()
     try:
         defaults = {
             key: spec.parameters.get(spec.names.get(key, key))
@@ -46,7 +46,7 @@ def own_source(function: Callable[..., object], spec: Specification) -> OwnSourc
     return OwnSource(with_imports([body], copier.imports), name)
 
 
-class _Copier:
+class _SourceCopier:
     def __init__(self) -> None:
         self.imports: list[str] = []
         self.constants: list[str] = []

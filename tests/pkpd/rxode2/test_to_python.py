@@ -23,6 +23,7 @@ def assert_same(model, **fixed):
         point = {name: rng.uniform(0.1, 3) for name in sorted(old.arguments - set(old.parameters))} | fixed
         theirs = results_at(model, **point)
         ours = results_at(copy, **point)
+        assert {label for label in theirs if label[1] != "initial"} <= set(ours)
         np.testing.assert_allclose([ours.get(label, 0) for label in theirs], list(theirs.values()), 1e-13)
 
 
@@ -75,7 +76,8 @@ def test_brackets_conditions_and_long_chains(tmp_path):
 
 
 @pytest.mark.parametrize(
-    "error", ["add(a) + dt(4)", "c(a = 0, b = 2, 5)", "dnbinomMu(a, b)", "probitNorm(a, 0, 9)"]
+    "error",
+    ["add(a) + dt(4)", "c(a = 0, b = 2, 5)", "dnbinomMu(a, b)", "dbinom(N, b)", "probitNorm(a, 0, 9)"],
 )
 def test_endpoints(tmp_path, error):
     model = read(tmp_path, function(f"y <- a * t; y ~ {error}", "a <- 0.2; b <- 0.3"))
