@@ -8,8 +8,8 @@ import numpy as np
 
 @numba.njit(fastmath=True, error_model="numpy")
 def oral_two_compartments(x, dose_times, amount, times):
-    """The concentration, for x = (KA, CL, V2, Q, V3). Each term is carried from one dose to the next."""
-    ka, cl, v2, q, v3 = x[0], x[1], x[2], x[3], x[4]
+    """The concentration, for x = (KA, V2, Q, V3, CL). Each term is carried from one dose to the next."""
+    ka, v2, q, v3, cl = x[0], x[1], x[2], x[3], x[4]
     k21 = q / v3
     total = (cl + q) / v2 + k21
     root = math.sqrt(total * total - 4 * k21 * cl / v2)

@@ -10,13 +10,12 @@ import numpy as np
 
 from bench.workload import Workload
 
-SOLVERS = {"Tsit5": diffrax.Tsit5, "Dopri8": diffrax.Dopri8, "Kvaerno5": diffrax.Kvaerno5}
 MAX_STEPS = 4096
 
 _MATHS = SimpleNamespace(exp=jnp.exp, log=jnp.log, power=lambda x, a: jnp.maximum(x, 1e-300) ** a)
 
 
-def outputs(workload: Workload, solver: str, rtol: float, atol: float, forward: bool) -> Callable:
+def outputs(workload: Workload, rtol: float, atol: float, forward: bool) -> Callable:
     """From one patient's parameters to their output. `forward` is the mode to differentiate it in."""
     segments = workload.segments
     longest = max(len(segment.grid) for segment in segments)
@@ -38,7 +37,7 @@ def outputs(workload: Workload, solver: str, rtol: float, atol: float, forward: 
             (start, bolus, rate), grid = segment
             path = diffrax.diffeqsolve(
                 diffrax.ODETerm(slope),
-                SOLVERS[solver](),
+                diffrax.Tsit5(),
                 start,
                 grid[-1],
                 None,

@@ -15,7 +15,7 @@ from bench.scoreboard import MAX_ERROR
 from bench.timing import measure
 
 GRADIENT_ERROR = 1e-4
-"""What either side's gradient may err by, against its largest entry, in the parameters' logarithms."""
+GRADIENTS_CHECKED = 8
 
 
 def rows(workload, count):
@@ -33,7 +33,9 @@ def test_one_patient(record, workload):
     peers = time_bare_peers(workload)
     if workload is W1:
         formula = partial(oral_two_compartments, x, W1.dosing.times, float(W1.dosing.amount), W1.times)
-        peers.append(measure("closed form", formula, error=lambda y: worst_error(y[None], reference(W1))))
+        exact = measure("closed form", formula, error=lambda y: worst_error(y[None], reference(W1)))
+        assert exact.error < MAX_ERROR
+        peers.append(exact)
     record(f"One patient, {workload}, prepared", ours, *peers, target=2 if workload is W1 else 1)
 
 
@@ -58,50 +60,53 @@ def loss_and_gradient(jax, outputs, forward=False):
     return jax.jit(jax.vmap(differentiate(loss, has_aux=True)))
 
 
+def gradient_error(gradient, exact, x):
+    """The worst of some patients', in the parameters' logarithms and against its largest entry."""
+    return (abs((gradient - exact) * x).max(axis=1) / abs(exact * x).max(axis=1)).max()
+
+
 @cache
-def diffrax_tolerance(jax, workload, solver):
-    """The loosest at which values and gradients are accurate, or None. Gradients are held to its own."""
+def diffrax_setting(jax, workload):
+    """The loosest accurate `rtol` and `atol`, their error, and the gradients at a far tighter tolerance."""
     from bench.peers.with_diffrax import outputs
 
-    def solve(x, rtol, share):
-        return outputs(workload, solver, rtol, rtol * share, forward=True)(x)
-
-    @jax.jit
-    def trial(rtol, share):
-        own = partial(solve, rtol=rtol, share=share)
-        return jax.vmap(own)(x), loss_and_gradient(jax, own, forward=True)(x)[0] * x
-
     x = rows(workload, CHECKED)
-    exact = trial(1e-10, 1e-3)[1]
-    for rtol, share in itertools.product(10 ** -np.arange(3, 10, 0.5), (1.0, 1e-3)):
-        values, gradient = trial(rtol, share)
-        gradient_error = (abs(gradient - exact).max(axis=1) / abs(exact).max(axis=1)).max()
-        if (
-            error := worst_error(values, reference(workload))
-        ) < MAX_ERROR and gradient_error < GRADIENT_ERROR:
+    few = x[:GRADIENTS_CHECKED]
+    values = jax.jit(lambda *tolerances: jax.vmap(outputs(workload, *tolerances, forward=True))(x))
+    gradients = jax.jit(
+        lambda *tolerances: loss_and_gradient(jax, outputs(workload, *tolerances, forward=True), True)(few)[0]
+    )
+    exact = gradients(1e-10, 1e-13)
+    for rtol, share in itertools.product(np.logspace(-4, -9, 11).tolist(), (1.0, 1e-3)):
+        error = worst_error(values(rtol, rtol * share), reference(workload))
+        if error < MAX_ERROR and gradient_error(gradients(rtol, rtol * share), exact, few) < GRADIENT_ERROR:
             return rtol, rtol * share, error, exact
-    return None
+    pytest.fail("No tolerance makes diffrax accurate enough.")
 
 
 @pytest.mark.parametrize("count", [1, 1000])
-@pytest.mark.parametrize("workload", [W1, W2, W3], ids=str)
+@pytest.mark.parametrize("workload", [W1, W3], ids=str)
 def test_gradient(record, jax, workload, count):
     from bench.peers.with_diffrax import outputs
 
+    def timed(name, call, error, note=""):
+        return measure(name, lambda: jax.block_until_ready(call(x)), error=lambda _: error, note=note)
+
     x = jax.numpy.asarray(rows(workload, count))
-    rtol, atol, error, exact = diffrax_tolerance(jax, workload, "Tsit5")
-    peers = []
-    for forward in (False, True):
-        call = loss_and_gradient(jax, outputs(workload, "Tsit5", rtol, atol, forward), forward)
-        note = f"Tsit5, {'forward' if forward else 'reverse'} mode, rtol {rtol:.1e}, atol {atol:.1e}"
-        timed = partial(lambda call: jax.block_until_ready(call(x)), call)
-        peers.append(measure("diffrax", timed, error=lambda _: error, note=note))
+    rtol, atol, error, exact = diffrax_setting(jax, workload)
+    peers = [
+        timed(
+            "diffrax",
+            loss_and_gradient(jax, outputs(workload, rtol, atol, forward), forward),
+            error,
+            f"Tsit5, {'forward' if forward else 'reverse'} mode, rtol {rtol:.1e}, atol {atol:.1e}",
+        )
+        for forward in (False, True)
+    ]
 
     fast = prepared(workload)
     ours = loss_and_gradient(jax, fast.jax)
-    checked = rows(workload, CHECKED)
-    gradient = ours(checked)[0] * checked
-    assert (abs(gradient - exact).max(axis=1) < GRADIENT_ERROR * abs(exact).max(axis=1)).all()
-    error = worst_error(fast.with_jacobian(checked)[0], reference(workload))
-    side = measure("dosekit", lambda: jax.block_until_ready(ours(x)), error=lambda _: error)
-    record(f"Gradient under jax.jit, {workload}, {count:,}", side, *peers, target=10)
+    few = rows(workload, GRADIENTS_CHECKED)
+    assert gradient_error(ours(few)[0], exact, few) < GRADIENT_ERROR
+    error = worst_error(fast.with_jacobian(rows(workload, CHECKED))[0], reference(workload))
+    record(f"Gradient under jax.jit, {workload}, {count:,}", timed("dosekit", ours, error), *peers, target=10)

@@ -168,9 +168,9 @@ typedef struct {
 /* As dk_run_work. */
 dk_status dk_callable_work(const dk_callable *callable, dk_call *call);
 
-/* A whole call, on as many threads as it is worth. */
-dk_status dk_callable_solve(const dk_callable *callable, int64_t count, const double *x, double *y,
-                            double *dy, dk_poll poll);
+/* A whole call, on as many threads as it is worth. x holds doubles. */
+dk_status dk_callable_solve(const dk_callable *callable, int64_t count, const void *x, double *y, double *dy,
+                            dk_poll poll);
 
 /* The same for arrays whose shapes are checked: of each, its size and the length of its last axis. Returns 0
  * or a status that users know, and NaN in all results unless the call was made in full. */

@@ -45,8 +45,8 @@ dk_status dk_callable_work(const dk_callable *callable, dk_call *call) {
     return outcome;
 }
 
-dk_status dk_callable_solve(const dk_callable *callable, int64_t count, const double *x, double *y,
-                            double *dy, dk_poll poll) {
+dk_status dk_callable_solve(const dk_callable *callable, int64_t count, const void *x, double *y, double *dy,
+                            dk_poll poll) {
     dk_call call = {.count = count, .x = x, .y = y, .dy = dy, .poll = poll};
     if (count < callable->threaded_from) return dk_callable_work(callable, &call);
     return ask(&callable->python, DK_ASK_THREADS, (intptr_t)&call) ? call.outcome : DK_INTERRUPTED;

@@ -26,9 +26,12 @@ NO_SECOND_DERIVATIVES = (
 
 _NAMES_SHOWN = 12
 
-# One small patient takes about as long as a few of Python's lookups, so these are made once.
+# One small patient takes about as long as a few of Python's lookups, so these are made once. Its inputs go
+# as bytes, which are quicker to make than a pointer, and are contiguous.
+_ARRAY = np.ndarray
 _FLOAT64 = np.dtype(np.float64)
 _NULL = ffi.NULL
+_empty = np.empty
 _pointer = ffi.from_buffer
 _solve = lib.dk_callable_solve
 
@@ -67,27 +70,25 @@ class Calls:
             f"x has shape {shape}, but must be {own} or (batch, {batch}). The inputs are {listed}."
         )
 
-    def values(self, given: ArrayLike) -> np.ndarray:
-        x = self._array(given)
+    def values(self, x: ArrayLike) -> np.ndarray:
+        is_one = type(x) is _ARRAY and x.shape == self._x_shape and x.dtype is _FLOAT64
         native = self.for_values
-        if x.shape != self._x_shape or native.large == 1:
-            return self._any_batch(x, derivatives=False)[0]
-        y = np.empty(self._shape)
-        if outcome := _solve(native.c, 1, _pointer(DOUBLES, x), _pointer(DOUBLES, y), _NULL, POLL):
-            self._look_into(outcome, x, derivatives=False)
+        if not is_one or native.large == 1:
+            return self._any_batch(self._array(x), derivatives=False)[0]
+        y = _empty(self._shape)
+        if outcome := _solve(native.c, 1, x.tobytes(), _pointer(DOUBLES, y), _NULL, POLL):
+            self._look_into(outcome, self._array(x), derivatives=False)
         return y
 
-    def with_jacobian(self, given: ArrayLike) -> tuple[np.ndarray, np.ndarray]:
-        x = self._array(given)
+    def with_jacobian(self, x: ArrayLike) -> tuple[np.ndarray, np.ndarray]:
+        is_one = type(x) is _ARRAY and x.shape == self._x_shape and x.dtype is _FLOAT64
         native = self.for_derivatives
-        if x.shape != self._x_shape or native.large == 1:
-            return self._any_batch(x, derivatives=True)
-        y = np.empty(self._shape)
-        dy = np.empty(self._jacobian_shape)
-        if outcome := _solve(
-            native.c, 1, _pointer(DOUBLES, x), _pointer(DOUBLES, y), _pointer(DOUBLES, dy), POLL
-        ):
-            self._look_into(outcome, x, derivatives=True)
+        if not is_one or native.large == 1:
+            return self._any_batch(self._array(x), derivatives=True)
+        y = _empty(self._shape)
+        dy = _empty(self._jacobian_shape)
+        if outcome := _solve(native.c, 1, x.tobytes(), _pointer(DOUBLES, y), _pointer(DOUBLES, dy), POLL):
+            self._look_into(outcome, self._array(x), derivatives=True)
         return y, dy
 
     def with_status(self, given: ArrayLike) -> tuple[np.ndarray, np.ndarray]:
@@ -100,6 +101,8 @@ class Calls:
         """As contiguous doubles."""
         if type(x) is np.ndarray and x.dtype is _FLOAT64 and x.flags.c_contiguous and x.flags.aligned:
             return x
+        if type(x) in (list, tuple) and all(type(number) is float for number in x):
+            return np.array(x)
         if getattr(x, "requires_grad", False):
             raise InputError("x is a tensor that needs gradients. Call fast.torch(x).")
         if "Tracer" in type(x).__name__:

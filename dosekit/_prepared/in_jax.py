@@ -44,9 +44,10 @@ def function_of(calls: Calls) -> Callable[[ArrayLike], jax.Array]:
         """It is linear in the tangent, so JAX transposes it for reverse mode."""
         y, dy = with_jacobian(*primals)
         (dx,) = tangents
-        dx = dx[..., None, :] if problem.part_of is None else dx[..., problem.part_of, :]
-        dx = jnp.expand_dims(dx, range(-1 - len(problem.shape), -2))
-        return y, (dy * dx).sum(axis=-1)
+        own = "ot"[-len(problem.shape) :]  # output and time
+        if problem.part_of is None:
+            return y, jnp.einsum(f"...{own}i,...i->...{own}", dy, dx)
+        return y, jnp.einsum(f"...{own}i,...ti->...{own}", dy, dx[..., problem.part_of, :])
 
     @with_jacobian.defjvp
     def refuse(primals: tuple[jax.Array], tangents: tuple[jax.Array]) -> NoReturn:
