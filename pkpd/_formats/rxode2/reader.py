@@ -225,10 +225,13 @@ class _Reader:
         return min(rules, default=by_default)
 
     def _output_cmt(self) -> dict[str, int]:
-        """An endpoint that is a compartment keeps that one's number, and takes none of those that follow."""
+        """Endpoints follow the compartments, but for linCmt()'s peripheral ones. One that is a compartment
+        keeps that one's number."""
         compartments = self.survey.compartments
+        uncounted = self.survey.linear.peripherals if self.survey.linear else ()
+        counted = [name for name in compartments if name not in uncounted]
         endpoints = list(self.program.endpoints)
-        in_turn = [*compartments, *(name for name in endpoints if name not in compartments)]
-        if in_turn[len(compartments) :] == endpoints[: len(in_turn) - len(compartments)]:
+        following = [name for name in endpoints if name not in counted]
+        if len(endpoints) < 2 or (not uncounted and following == endpoints[: len(following)]):
             return {}
-        return {name: in_turn.index(name) + 1 for name in endpoints}
+        return {name: [*counted, *following].index(name) + 1 for name in endpoints}

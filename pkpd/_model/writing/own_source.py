@@ -16,8 +16,8 @@ from pkpd._model.specification import Specification
 from pkpd._model.writing.decorator import decorator, with_imports
 from pkpd._model.writing.layout import call, literal, number
 
-_LIBRARIES = ("math", "numpy", "scipy.special", "pkpd")
-"""Where a function that the model imported by name may come from."""
+_LIBRARIES = ("math", "numpy", "scipy.special", "pkpd", "typing", "collections.abc")
+"""Where a function or a type that the model imported by name may come from."""
 
 
 class OwnSource(NamedTuple):

@@ -85,6 +85,12 @@ def test_dvid_counts_endpoints_and_cmt_passes_over_one_that_is_a_compartment(tmp
         assert list(records.measured_outputs(spec)) == [0, 1, 2]
 
 
+def test_cmt_counts_no_peripheral_compartment_of_lincmt(tmp_path):
+    code = "cp <- linCmt(cl, v, q, vp, ka); y <- 2 * cp; cp ~ add(s); y ~ add(s)"
+    records = Records.of(pd.DataFrame({"ID": 1, "TIME": 1, "DV": 1, "CMT": [3, 4]}))
+    assert list(records.measured_outputs(read(tmp_path, function(code, "s <- 1")).trace())) == [0, 1]
+
+
 @pytest.mark.slow
 def test_fifty_ifs_and_a_pole_on_the_side_that_is_not_taken(tmp_path):
     steps = "".join(f"if (W > {k}) k <- k * 1.01\n" for k in range(50))

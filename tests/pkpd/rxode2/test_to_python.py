@@ -137,4 +137,6 @@ def test_without_its_text_a_model_is_written_from_its_tape(monkeypatch):
 
 @pytest.mark.parametrize("name", pkpd.library.__all__)
 def test_the_library(name):
-    assert_same(getattr(pkpd.library, name))
+    model = getattr(pkpd.library, name)
+    assert model.__doc__.splitlines()[0] in model.to_python()
+    assert_same(model)
