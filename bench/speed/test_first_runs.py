@@ -42,6 +42,7 @@ COMMANDS = [
     "pkpd simulate model.py study.csv --replicates 100",
     "pkpd vpc model.py study.csv",
     "pkpd estimate model.py study.csv",
+    "pkpd fit model.py study.csv --fixed KA,KM,eta_vmax,eta_v",
     "pkpd recommend model.py study.csv --target 'cp trough 72 1..2' --dose 50,100,200 --interval 12,24",
     "pkpd study --quick",
     "pkpd train learned --out learned.npz --effort 0.01",

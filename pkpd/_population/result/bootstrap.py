@@ -127,18 +127,13 @@ def _strata(fit: FitNumbers, stratify: str | Sequence[str] | None) -> list[np.nd
     if stratify is None or not len(stratify):
         groups = [np.arange(len(fit.ids))]
     else:
-        columns = baselines(fit._patients, stratify)
-        groups = list(
-            columns.groupby(list(columns), dropna=False, sort=False, observed=True).indices.values()
-        )
+        codes = np.column_stack([pd.factorize(x)[0] for _, x in baselines(fit._patients, stratify).items()])
+        group = np.unique(codes, axis=0, return_inverse=True)[1].ravel()
+        groups = np.split(np.argsort(group, kind="stable"), np.bincount(group).cumsum()[:-1])
     if 2 * sum(len(group) == 1 for group in groups) > len(fit.ids):
-        cause = (
-            "The fit has one patient"
-            if len(fit.ids) == 1
-            else f"stratify={stratify!r} leaves most patients alone"
-        )
+        advice = "Stratify by categories only." if len(fit.ids) > 1 else "A bootstrap needs several patients."
         raise InputError(
-            f"{cause} in a group, so resamples would hardly differ. Stratify by categories only."
+            f"Most patients would be alone in their group, so resamples would not differ. {advice}"
         )
     return groups
 

@@ -1,6 +1,7 @@
 """The patients' covariates, and what the fitted model says that they do."""
 
-from collections.abc import Iterator, Sequence
+import contextlib
+from collections.abc import Hashable, Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -53,8 +54,24 @@ def baselines(patients: FittedPatients, names: str | Sequence[str] | None) -> pd
     first = grouped.groupby(records.patient).first().set_axis(pd.Index(records.ids, name="ID"))
     first = pd.DataFrame({name: _as_covariate(column) for name, column in first.items()}, first.index)
     if names is None:
-        first = first[[name for name in first if _is_covariate(first[name])][:MAX_COVARIATES]]
+        usable = [
+            name for name in first if _differs(first[name]) and is_study_data(records, name, frame[name])
+        ]
+        first = first[usable[:MAX_COVARIATES]]
     return first
+
+
+def is_study_data(records: Records, header: Hashable, column: pd.Series) -> bool:
+    """Whether a column holds numbers, or a few categories that most patients have and that some share."""
+    if column.dtype.kind in "fiubmM":
+        return column.dtype.kind != "M"
+    with contextlib.suppress(InputError):
+        records.optional(str(header))
+        return True
+    owners = pd.DataFrame({"ID": records.frame["ID"].to_numpy(), "text": pd.factorize(column)[0]})
+    owners = owners[owners["text"] >= 0].drop_duplicates()
+    texts = owners["text"].nunique()
+    return texts <= MAX_TEXTS and 2 * texts <= len(owners) and 2 * owners["ID"].nunique() > len(records.ids)
 
 
 def _as_covariate(column: pd.Series) -> pd.Series:
@@ -68,14 +85,13 @@ def _as_covariate(column: pd.Series) -> pd.Series:
     return numbers if numbers.nunique() > MAX_LEVELS else numbers.astype("category")
 
 
-def _is_covariate(column: pd.Series) -> bool:
+def _differs(column: pd.Series) -> bool:
+    """Whether it differs between the patients, other than by numbering them."""
     distinct = column.nunique()
-    if column.name in STANDARD or distinct < 2:
-        return False
-    if column.dtype.kind == "f":
-        numbers_the_patients = distinct == len(column) > MAX_TEXTS and column.is_monotonic_increasing
-        return not numbers_the_patients
-    return distinct <= MAX_TEXTS and (distinct < len(column) or column.cat.categories.dtype.kind == "f")
+    is_serial = (
+        column.dtype.kind == "f" and distinct == len(column) > MAX_TEXTS and column.is_monotonic_increasing
+    )
+    return column.name not in STANDARD and distinct > 1 and not is_serial
 
 
 class _Contrast(NamedTuple):

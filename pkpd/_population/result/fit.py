@@ -22,7 +22,7 @@ class PopulationFit(FitNumbers):
     """
 
     def save(self, path: PathLike) -> None:
-        """Write an .npz file that holds the model, the estimates and all the columns of the records."""
+        """Write an .npz file that holds the model, the estimates, and the records without free text."""
         saving.save_estimates(self._found, path)
 
     @classmethod

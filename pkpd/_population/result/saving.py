@@ -16,9 +16,12 @@ from pkpd._model.listing import Defined, Formula, Term, Traced
 from pkpd._model.memory.resolve import resolved
 from pkpd._model.specification import Specification
 from pkpd._population.question import METHODS, Estimates, Finding
+from pkpd._population.result.covariates import is_study_data
 from pkpd._population.result.patients import FittedPatients
 from pkpd._population.result.plain import plain, rebuilt
 from pkpd._population.result.summary import stated_values
+from pkpd._records.names import STANDARD
+from pkpd._records.records import Records
 
 KIND = "population fit"
 VERSION = 1
@@ -32,8 +35,22 @@ _DAMAGE = (TypeError, ValueError, LookupError, AttributeError, ArithmeticError, 
 
 def save_estimates(found: Estimates, path: PathLike) -> None:
     arrays: dict[str, np.ndarray] = {}
-    written = plain(_with_models(found, Specification.as_written), arrays)
+    question = replace(found.question, records=_without_free_text(found))
+    written = plain(_with_models(replace(found, question=question), Specification.as_written), arrays)
     storage.save_npz(path, KIND, arrays, data={"fit": written}, version=VERSION)
+
+
+def _without_free_text(found: Estimates) -> Records:
+    """People pass such files on, so names, dates and remarks that nothing reads stay out of them."""
+    question = found.question
+    records = question.records
+    spec = found.spec
+    read = (*STANDARD, *spec.columns, *spec.as_written().covariates, *question.individual)
+    read = (*read, question.occasions or spec.occasions)
+    needed = {records.clean.table.find(name) for name in read}.union(read)
+    frame = records.frame
+    kept = [name in needed or is_study_data(records, name, column) for name, column in frame.items()]
+    return records if all(kept) else Records.of(frame.loc[:, kept])
 
 
 def load_estimates(path: PathLike) -> Estimates:
@@ -68,7 +85,8 @@ def _checked_model(spec: Specification) -> Specification:
     names = spec.arguments
     _check(all(isinstance(name, str) for name in (spec.name, *names, *spec.outputs)), "names")
     _check(_are_numbers(spec.parameters.values()) and all(map(math.isfinite, spec.values())), "parameters")
-    _check(np.isfinite(spec.omega.matrix).all() and np.isfinite(spec.iov.matrix).all(), "variances")
+    for omega in (spec.omega, spec.iov, *(prior.covariance for prior in spec.estimation.priors)):
+        _check(omega.matrix.shape == (len(omega.names),) * 2 and np.isfinite(omega.matrix).all(), "variances")
     inputs = {repr(spec.tape_input(name)) for name in names}  # as text, since 1.0 and True equal 1
     entries, results = spec.tape.key
     _check(len(entries) <= MAX_OPERATIONS + 1 and _are_numbers(spec.tape.captured), "equations")

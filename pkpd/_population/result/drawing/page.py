@@ -2,7 +2,8 @@
 
 import contextlib
 import functools
-from collections.abc import Iterator, Sequence
+import math
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -11,7 +12,8 @@ import pandas as pd
 from dosekit._app.report import Report
 from dosekit._runtime.progress import track
 from dosekit.errors import DosekitError, InputError
-from pkpd._analysis.vpc import VPC
+from pkpd._analysis.vpc import VPC, vpc
+from pkpd._design.schedules import in_given_order
 from pkpd._design.uncertainty import UncertaintyLike
 from pkpd._model.endpoints import EndpointFamily
 from pkpd._plots import diagnostics
@@ -21,6 +23,7 @@ from pkpd._population.result.bootstrap import Bootstrap
 from pkpd._population.result.drawing import curves, figures
 from pkpd._population.result.estimates import FitNumbers
 from pkpd._population.result.series import MeasuredSeries
+from pkpd._records.records import Records
 
 MAX_PROFILES = 10_000
 """Over all outputs. They take about 12 MB."""
@@ -30,9 +33,9 @@ STRONG = 0.5
 """Correlations between estimates are listed from this size up."""
 
 _UNLIKE_DV = {EndpointFamily.LIKELIHOOD: "likelihood", EndpointFamily.EVENT: "hazard"}
-_VPC_VALUES = 20_000_000
-"""About the most values that a VPC simulates: 160 MB. A large study needs fewer replicates."""
-_VPC_REPLICATES = (40, 500)
+_VPC_VALUES = 5_000_000
+"""About the most values that a VPC simulates. With all that it derives from them, they take 300 MB."""
+_VPC_REPLICATES = (100, 500)
 _SPREAD_OF_PREDICTIONS = 0.1
 """A VPC is corrected if, at one time, population predictions differ by more than this share of their size."""
 
@@ -190,22 +193,27 @@ def _add_forest(page: Report, fit: FitNumbers, uncertainty: UncertaintyLike) -> 
 
 
 def _add_checks(page: Report, fit: FitNumbers, outputs: list[MeasuredSeries], log: bool) -> None:
-    replicates = int(np.clip(_VPC_VALUES // len(fit._patients.records), *_VPC_REPLICATES))
+    records = fit._patients.records
+    replicates = int(np.clip(_VPC_VALUES // len(records), *_VPC_REPLICATES))
+    remark = ""
+    if (share := _VPC_VALUES / replicates / len(records)) < 1:
+        drawn = np.random.default_rng(0).permutation(len(fit.ids))[: math.ceil(share * len(fit.ids))]
+        records = Records.of(records.frame[in_given_order(records, np.isin(records.patient, drawn))])
+        remark = f" These are {len(drawn):,} of the patients, drawn at random."
+    run = functools.partial(vpc, fit.model, records, replicates=replicates, rng=0, **fit._patients.settings)
     for output in dict.fromkeys(series.output for series in outputs):
         with _excused(page):
-            check = _check(fit, [series for series in outputs if series.output == output], replicates)
+            check = _check(fit, next(series for series in outputs if series.output == output), run)
             for group in dict.fromkeys(check.table.get("group", [""])):
                 name = f"{output}, {group}," if group else output
-                caption = f"The measurements of {name} beside {replicates:,} simulated studies."
+                caption = f"The measurements of {name} beside {replicates:,} simulated studies.{remark}"
                 page.figure(_of_group(check, group).plot(log=log), caption)
 
 
-def _check(fit: FitNumbers, kinds: list[MeasuredSeries], replicates: int) -> VPC:
-    """Of one output, corrected for the predictions where doses or covariates spread them."""
-    check = functools.partial(
-        fit.vpc, output=kinds[0].output, by=kinds[0].selector, replicates=replicates, rng=0
-    )
-    rows = fit._weighted.individual.iloc[kinds[0].rows]
+def _check(fit: FitNumbers, series: MeasuredSeries, run: Callable[..., VPC]) -> VPC:
+    """Of a series' whole output, corrected for the predictions where doses or covariates spread them."""
+    check = functools.partial(run, output=series.output, by=series.selector)
+    rows = fit._weighted.individual.iloc[series.rows]
     by_time = rows["PRED"].groupby(rows["TIME"].to_numpy())
     spread = (by_time.std() / by_time.mean().abs()).mean()
     if not rows["CENS"].any() and not spread < _SPREAD_OF_PREDICTIONS:
