@@ -70,7 +70,7 @@ def fit_population(
         covariance: How standard errors are found: "sandwich", "R" (the Hessian alone), "S" (the patients'
             gradients alone), or None for none.
         max_iterations: With 0, the objective and the standard errors are those at the model's values.
-        samples: For "saem" and "imp", the draws of each patient behind the objective. By default 2,048, or
+        samples: For "saem" and "imp", the draws of each patient behind the objective. By default 1,024, or
             more if the standard errors need them.
         rng: A seed or a generator for those draws.
         individual: Parameters and random effects that columns set, as in `predict`. They are not estimated.

@@ -12,7 +12,7 @@ from pkpd._design.design import Design, Inputs, Reading
 from pkpd._design.individual import check_independent, known_effects
 from pkpd._estimate.measurements import Measurements
 from pkpd._estimate.occasions import Occasions
-from pkpd._model.endpoints import is_error_part
+from pkpd._model.endpoints import SPREADS, is_error_part
 from pkpd._model.specification import Label, Specification
 from pkpd._model.unrolling import unrolled
 from pkpd._population.question import Question
@@ -121,6 +121,17 @@ class StudyPopulation:
     def influential(self) -> list[int]:
         """The positions of the parameters that move, and on which a subject's likelihood depends."""
         return [j for j in self.space.moving if j in self._analysis.model.used]
+
+    @property
+    def plain_spreads(self) -> dict[int, list[int]]:
+        """The parameters that are a residual SD or variance and nothing else, and which of the quantities."""
+        model = self._analysis.model
+        spreads = {}
+        for j in self.influential:
+            labels = [label for label, node in model.results.items() if node is model.input(j)]
+            if not model.users.get(model.input(j)) and all(part in SPREADS for _, part in labels):
+                spreads[j] = [self.data.quantities.index(label) for label in labels]
+        return spreads
 
     def needs_laplace(self) -> bool:
         """Whether any measurement is censored or has a likelihood."""

@@ -4,11 +4,11 @@ Far from the minimum, the information is a better Hessian than any that secants 
 make up the difference between the two, and the search converges faster than linearly.
 """
 
-from typing import NamedTuple
+from typing import NamedTuple, Protocol
 
 import numpy as np
 
-from pkpd._population.conditional.objective import Evaluation
+from pkpd._population.space.space import Position
 from pkpd._population.space.units import Units
 
 SECANT_REACH = 0.1
@@ -23,6 +23,16 @@ LEAST_PULL = 1e-2
 """A lesser slope along a flat direction may be the gradient's own error, and would lead on for ever."""
 OVERDAMPING = 1.1
 """The search for a step's damping aims this far inside the radius, so that it ends."""
+
+
+class SlopedPoint(Protocol):
+    """Any method's evaluation."""
+
+    @property
+    def position(self) -> Position: ...
+
+    @property
+    def gradient(self) -> np.ndarray: ...
 
 
 class Quadratic(NamedTuple):
@@ -86,7 +96,7 @@ def _damped_step(hessian: np.ndarray, gradient: np.ndarray, radius: float) -> np
 class Curvature:
     """What a search has learnt of the Hessian."""
 
-    def __init__(self, subjects: float, start: Evaluation, hessian: np.ndarray | None) -> None:
+    def __init__(self, subjects: float, start: SlopedPoint, hessian: np.ndarray | None) -> None:
         """`hessian` is the true one at the `start`, if it is known."""
         self._reach = SECANT_REACH * subjects
         self._start = start.position.coordinates
@@ -94,11 +104,11 @@ class Curvature:
         self._secants = np.empty((0, 2, 2, len(self._start)))
         """(step, coordinates or gradient, end, coordinate)."""
 
-    def learn(self, one: Evaluation, other: Evaluation) -> None:
+    def learn(self, one: SlopedPoint, other: SlopedPoint) -> None:
         secant = [[one.position.coordinates, other.position.coordinates], [one.gradient, other.gradient]]
         self._secants = np.concatenate([self._secants[1 - MOST_SECANTS :], [secant]])
 
-    def at(self, here: Evaluation, units: Units, information: np.ndarray) -> Quadratic:
+    def at(self, here: SlopedPoint, units: Units, information: np.ndarray) -> Quadratic:
         """From the information or the true Hessian, after a BFGS update for each secant that is near."""
         gradient, expected = units.local_derivatives(here.gradient, information)
         return Quadratic(self._corrected(expected, units), gradient, *units.room())

@@ -63,11 +63,13 @@ class Coupling(NamedTuple):
     """A mask over the effects."""
     direct: np.ndarray
     """The coordinates, by position."""
+    unshifted: int
+    """How many of them, from the first, move only plain residual SDs. A shift would cost a run of the model."""
     shifts: np.ndarray
     """(direct coordinate, subject, effect)."""
 
     @classmethod
-    def of(cls, here: Standpoint, root: np.ndarray, is_loose: np.ndarray) -> "Coupling":
+    def of(cls, here: Standpoint, root: np.ndarray, is_loose: np.ndarray, spreads: list[int]) -> "Coupling":
         """With no shifts. `root` is the proposals', and `is_loose` marks the parameters outside any mu."""
         openness = (np.diagonal(root, axis1=1, axis2=2) ** 2).mean(axis=0)
         has_mu = np.isfinite(here.mu_slopes).all(axis=(0, 2))
@@ -80,8 +82,9 @@ class Coupling(NamedTuple):
                 moving = moving | linked[row]
         is_direct = here.value_slopes[is_loose].any(axis=0)
         is_direct |= here.factor_slopes[moving].any(axis=(0, 1)) | here.mu_slopes[:, moving].any(axis=(0, 1))
-        direct = np.flatnonzero(is_direct)
-        return cls(centred, direct, np.zeros((len(direct), *here.mu.shape)))
+        is_spread = here.value_slopes[spreads].any(axis=0)
+        direct = np.concatenate([np.flatnonzero(is_spread), np.flatnonzero(is_direct & ~is_spread)])
+        return cls(centred, direct, int(is_spread.sum()), np.zeros((len(direct), *here.mu.shape)))
 
     def tangent(self, here: Standpoint) -> Tangent:
         inverse = np.linalg.inv(self._held(here.factor)) * self.centred

@@ -31,7 +31,7 @@ WANDER = 0.3
 """They do if their squared distance is below this for each coordinate, in EM's own standard errors. The
 draws' noise alone gives about 0.1."""
 LONGEST_BURN_IN = 200
-SMOOTHING = 16
+SMOOTHING = 12
 """The iterations that are averaged."""
 DECAY = 0.5
 """The k-th of them has the gain k^-DECAY. Averaging makes the result insensitive to it (Polyak 1990)."""
@@ -44,7 +44,10 @@ SETBACK = 0.25
 NOISE = 2.0
 """That noise, for the root of the number of subjects."""
 
-STALE = 0.2
+LEAST_CURVATURE = 0.2
+"""Of the scatter of the subjects' gradients, which is about the curvature, but more if errors have outliers."""
+
+STALE = 0.5
 """The modes are found again beyond this squared distance, in one subject's information,"""
 OLDEST = 25
 """and after this many iterations."""
@@ -141,7 +144,7 @@ class _Walk:
         # A curvature from single draws may be near 0 by chance. The gradients' scatter keeps steps in scale.
         weights = self._sampler.weights
         scatter = weights @ there.gradients**2 - (weights @ there.gradients) ** 2 / self._sampler.size
-        np.fill_diagonal(self.information, np.maximum(self.information.diagonal(), scatter))
+        np.fill_diagonal(self.information, np.maximum(self.information.diagonal(), LEAST_CURVATURE * scatter))
 
     def _e_step(self, position: Position, beliefs: list[tasks.PanelBelief], classes: np.ndarray) -> EStep:
         seeds = self._sampler.seeds("em", self._iteration)

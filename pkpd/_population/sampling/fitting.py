@@ -27,9 +27,9 @@ from pkpd._population.space.priors import penalty_at
 from pkpd._population.space.units import Units
 from pkpd._population.verdicts import named
 
-SAMPLES = 2048
-"""The default draws of each subject for the objective. Its Monte Carlo error is then about 0.1 for 100."""
-OBJECTIVE_SHARE = 4
+SAMPLES = 1024
+"""The default draws of each subject for the objective. Its Monte Carlo error is about 0.2 for 100 of them."""
+OBJECTIVE_SHARE = 2
 """The derivatives take many runs of the model for a draw, so they have this many times fewer."""
 TOO_ROUGH = 0.25
 """A standard error is not trusted if its Monte Carlo error is over this share of it."""

@@ -3,14 +3,14 @@
 EM crawls where the data say little, and cannot tell that it has. This measures how far the minimum still is,
 and goes there. Every point uses the same random numbers, so that the objective is smooth and the search ends.
 
-Steps go by the information of the model linearised at the modes, which costs next to nothing. The sampled
-Hessian takes over where that is slow, and has the last word if standard errors are wanted.
+Steps go by the information of the model linearised at the modes, which costs next to nothing, and by secants.
+The sampled Hessian takes over where that is slow, and has the last word if standard errors are wanted.
 """
 
 import numpy as np
 
 from pkpd._population.conditional.objective import Objective
-from pkpd._population.quadratic import Quadratic
+from pkpd._population.quadratic import Curvature, Quadratic
 from pkpd._population.sampling import tasks
 from pkpd._population.sampling.em import EmEnd, Report
 from pkpd._population.sampling.expectation import Drawing, EStep, e_step, reaches_at
@@ -67,7 +67,8 @@ class NewtonSearch:
         self._hessians = 0
         self._adapted_at = self._hessian_at = start.coordinates
         position = self._space.at(start.coordinates)
-        self._accept(self._e_step(position, self._adapted(position)))
+        self._accept(self._e_step(position, self._adapted(position, None)))
+        self._secants = Curvature(sampler.size, self.here, None)
 
     def run(self, limit: int, wants_hessian: bool, report: Report) -> None:
         """Take at most `limit` steps."""
@@ -90,10 +91,11 @@ class NewtonSearch:
     def _planned(self, units: Units, radius: float) -> tuple[np.ndarray, float]:
         """A step in `units`, and the fall that it promises."""
         if self.hessian is None or not np.isfinite(self.hessian.matrix).all():
-            slopes, curvature = units.local_derivatives(self.here.gradient, self.information)
+            model = self._secants.at(self.here, units, self.information)
         else:
-            slopes, curvature = self.here.gradient * units.sizes, units.scaled(self.hessian.matrix)
-        model = Quadratic(curvature, slopes, *units.room())
+            model = Quadratic(
+                units.scaled(self.hessian.matrix), self.here.gradient * units.sizes, *units.room()
+            )
         step = model.step(radius)
         return step, model.fall(step)
 
@@ -126,8 +128,12 @@ class NewtonSearch:
                 abs(units.offsets(position.coordinates) - units.offsets(self._adapted_at)).max()
                 > SAME_PROPOSALS
             )
-            there = self._e_step(position, self._adapted(position) if is_far else self.here.beliefs)
+            there = self._e_step(
+                position, self._adapted(position, self.here.beliefs) if is_far else self.here.beliefs
+            )
             achieved = _achieved(self.here, there)
+            if achieved > -np.inf:
+                self._secants.learn(self.here, there)
         if achieved > (0 if landing is None else -SETTLED):
             self._accept(there)
             self._adapted_at = position.coordinates if is_far else self._adapted_at
@@ -179,11 +185,13 @@ class NewtonSearch:
             self.count = count
             self._accept(self._e_step(position, beliefs))
 
-    def _adapted(self, position: Position) -> list[tasks.PanelBelief]:
+    def _adapted(
+        self, position: Position, earlier: list[tasks.PanelBelief] | None
+    ) -> list[tasks.PanelBelief]:
         seeds = self._sampler.seeds("pilot")
 
-        def arguments(_: int, seat: Seat) -> tuple[object, ...]:
-            return position, self._reaches, seeds[seat.subjects, seat.class_index]
+        def arguments(k: int, seat: Seat) -> tuple[object, ...]:
+            return position, self._reaches, earlier and earlier[k], seeds[seat.subjects, seat.class_index]
 
         return self._sampler.each(tasks.adapted, arguments)
 

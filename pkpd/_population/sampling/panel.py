@@ -1,6 +1,6 @@
 """Some subjects of one stratum, in one class of a mixture: all that needs their records and the model."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass, fields, replace
 
 import numpy as np
@@ -26,9 +26,6 @@ MODE_TRIALS = 30
 RECORD_NANOSECONDS = 30
 """About what a dose or a measurement adds to a run."""
 
-Deviances = Callable[[Draws, np.ndarray, np.ndarray, np.ndarray], np.ndarray]
-"""-2 ln likelihood (subject, draw), from the parameters' values and the offsets and matrix that give eta."""
-
 
 @dataclass(frozen=True, eq=False)
 class SubjectPanel:
@@ -46,6 +43,8 @@ class SubjectPanel:
     """What `mu` reads, for each subject."""
     is_loose: np.ndarray
     """For each parameter, whether the likelihood sees it other than through a mu."""
+    spreads: dict[int, list[int]]
+    """As `StudyPopulation.plain_spreads`."""
     options: engine.Options
 
     def __len__(self) -> int:
@@ -71,7 +70,7 @@ class SubjectPanel:
             row[:, : self.mu.size] = self.mu.at(own, self._captured, self.columns, len(self))[0]
         return mu
 
-    def spans(self, count: int) -> Iterator[tuple[slice, Deviances]]:
+    def spans(self, count: int) -> Iterator[tuple[slice, "Deviances"]]:
         """The subjects in parts whose `count` draws fit a processor's cache, each with its way to run them."""
         subjects = self.stratum.subjects
         numbers = count * (self._values_a_run + len(self.stratum.effects))
@@ -79,21 +78,7 @@ class SubjectPanel:
         batch = engine.Batch(self.frozen, size * count)
         for first in range(0, len(self), size):
             span = slice(first, min(first + size, len(self)))
-            whose = subjects[span].repeat(count)
-            batch.original[: len(whose)] = whose
-
-            def deviances(
-                draws: Draws,
-                values: np.ndarray,
-                offsets: np.ndarray,
-                matrix: np.ndarray,
-                whose: np.ndarray = whose,
-            ) -> np.ndarray:
-                batch.parameters[: len(values)] = values
-                draws.map_into(offsets, matrix, batch.inputs)
-                return self.data.deviances(batch.run(len(whose)), whose).reshape(-1, count)
-
-            yield span, deviances
+            yield span, Deviances(self, batch, subjects[span].repeat(count))
 
     def approximation(self, here: Standpoint, starts: np.ndarray | None) -> Proposals:
         """The normal one at each mode: the nearest to its start, or else the lowest. Failing that, the prior."""
@@ -179,6 +164,39 @@ class SubjectPanel:
     @property
     def _captured(self) -> list[float]:
         return self.stratum.design.spec.tape.captured
+
+
+class Deviances:
+    """-2 ln likelihood at some subjects' draws. If only residual SDs have changed, the model is not run again."""
+
+    def __init__(self, panel: SubjectPanel, batch: engine.Batch, whose: np.ndarray) -> None:
+        self._panel = panel
+        self._batch = batch
+        self._whose = whose
+        self._inputs: tuple[object, ...] = ()
+        batch.original[: len(whose)] = whose
+
+    def __call__(
+        self, draws: Draws, values: np.ndarray, offsets: np.ndarray, matrix: np.ndarray
+    ) -> np.ndarray:
+        """(subject, draw), at the parameters' `values` and with eta = offsets + matrix z."""
+        spreads = self._panel.spreads
+        others = [value for j, value in enumerate(values.tolist()) if j not in spreads]
+        inputs = (
+            draws,
+            others,
+            (offsets + 0.0).tobytes(),
+            (matrix + 0.0).tobytes(),
+        )  # the sums make -0 into 0
+        if inputs == self._inputs:
+            for j, quantities in spreads.items():
+                self._sampled[quantities] = values[j]
+        else:
+            self._batch.parameters[: len(values)] = values
+            draws.map_into(offsets, matrix, self._batch.inputs)
+            self._sampled: np.ndarray = self._batch.run(len(self._whose))
+            self._inputs = inputs
+        return self._panel.data.deviances(self._sampled, self._whose).reshape(-1, draws.count)
 
 
 def _root_of_inverse(information: np.ndarray) -> np.ndarray:

@@ -118,6 +118,7 @@ class Sampler:
             mu=self._centres.mu,
             columns=columns,
             is_loose=is_loose,
+            spreads=population.plain_spreads,
             options=self._options if self._options.executor is None else self._options.for_task(),
         )
 

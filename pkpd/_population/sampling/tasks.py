@@ -89,10 +89,17 @@ def located(
     return belief, _likelihood_hessian(panel, belief, reaches, weights)
 
 
-def adapted(panel: SubjectPanel, position: Position, reaches: np.ndarray, seeds: np.ndarray) -> PanelBelief:
-    """Proposals that have their posteriors' moments. They start at the lowest modes, whatever came before."""
+def adapted(
+    panel: SubjectPanel,
+    position: Position,
+    reaches: np.ndarray,
+    earlier: PanelBelief | None,
+    seeds: np.ndarray,
+) -> PanelBelief:
+    """Proposals that have their posteriors' moments, from the modes beside `earlier` ones or else the lowest."""
     here = panel.standpoint(position)
-    proposal = panel.approximation(here, None)
+    carried = _carried(earlier, here)
+    proposal = panel.approximation(here, carried.proposal.mean if carried else None)
     inertia = INERTIA * len(here.factor)
     for rounds in range(1, MOST_ROUNDS + 1):
         pilot = _integrals(panel, here, _widened(proposal), keyed.bits(seeds, rounds), PILOT_DRAWS)
@@ -169,12 +176,14 @@ def surveyed(
     sharing = defaultdict(list)
     for k, corner in enumerate(stencil.corners(len(here.coordinates))):
         sharing[tuple(j for j in corner if j in direct)].append(k)
+    shifted = set(belief.coupling.direct[belief.coupling.unshifted :].tolist())
+    groups = [sharing[key] for key in sorted(sharing, key=lambda key: [j for j in key if j in shifted])]
     values = np.empty((len(panel), 2, len(offsets)))
     for span, deviances in panel.spans(count):
         proposal = belief.proposal.part(span)
         draws = Draws.spread(proposal, seeds[span], count)
         drawn = draws.cost_under(proposal)
-        for group in sharing.values():
+        for group in groups:
             first = group[0]
             factor = around.factors[first]
             common = deviances(
@@ -238,8 +247,8 @@ def _coupled(panel: SubjectPanel, here: Standpoint, proposal: Proposals, reaches
 
     That is found from the slopes one SD either way along each axis of the proposal.
     """
-    coupling = Coupling.of(here, proposal.root, panel.is_loose)
-    if not len(coupling.direct):
+    coupling = Coupling.of(here, proposal.root, panel.is_loose, [*panel.spreads])
+    if len(coupling.direct) == coupling.unshifted:
         return coupling
     tangent = coupling.tangent(here)
     steps = SLOPE_STEP * reaches
@@ -248,7 +257,7 @@ def _coupled(panel: SubjectPanel, here: Standpoint, proposal: Proposals, reaches
     for span, deviances in panel.spans(2 * size):
         draws = Draws(points[span])
         deviance = _along(deviances, draws, here, tangent, span, [], steps[:0])
-        for shifts, j in zip(coupling.shifts, coupling.direct, strict=True):
+        for shifts, j in [*zip(coupling.shifts, coupling.direct, strict=True)][coupling.unshifted :]:
             moved = _along(deviances, draws, here, tangent, span, [j], steps[[j]])
             slopes = _change(moved, deviance) / (2 * steps[j])
             slopes += (
