@@ -1,4 +1,4 @@
-"""Each reference run against NONMEM's results. NONMEM's times are those of its listings, on other machines."""
+"""Each reference run against NONMEM's results. Its times are those of its listings, on other machines."""
 
 import numpy as np
 import pytest
@@ -71,7 +71,8 @@ def test_sampled_run(record, name):
     distance = max(abs(found.estimates[key] - run.final[key]) / se for key, se in run.standard_errors.items())
     note = (
         f"{there.objective - run.objective:+.2f} ± {there.objective_error:.2f} there, ends at "
-        f"{found.objective - run.objective:+.2f}, estimates within {distance:.2f} SEs, {errors_apart(run, found)}"
+        f"{found.objective - run.objective:+.2f}, estimates within {distance:.2f} SEs, "
+        f"{errors_apart(run, found)}"
     )
     gap = abs(there.objective - run.objective) / noise
     ours = measure(

@@ -32,7 +32,7 @@ class Question:
     max_iterations: int = MAX_ITERATIONS
     """With 0, the objective is evaluated at the model's values."""
     samples: int | None = None
-    """For the `SAMPLING_METHODS`, the draws of each subject. By default they grow as the standard errors need."""
+    """For the `SAMPLING_METHODS`, the draws of each subject. By default they grow at need."""
     key: int = 0
     """Of their random streams."""
     carry: str | None = None

@@ -64,7 +64,7 @@ class Coupling(NamedTuple):
     direct: np.ndarray
     """The coordinates, by position."""
     unshifted: int
-    """How many of them, from the first, move only plain residual SDs. A shift would cost a run of the model."""
+    """How many of them, from the first, move only plain residual SDs, and so need no run of the model."""
     shifts: np.ndarray
     """(direct coordinate, subject, effect)."""
 
@@ -97,7 +97,7 @@ class Coupling(NamedTuple):
     def transport(
         self, here: Standpoint, coordinates: np.ndarray, factor: np.ndarray, mu: np.ndarray
     ) -> tuple[np.ndarray, np.ndarray]:
-        """The offsets (..., subject, effect) and the matrix that carry z to one other point, or to several."""
+        """The offsets (..., subject, effect) and the matrix that carry z to one other point, or several."""
         inverse = np.linalg.inv(self._held(factor))
         matrix = inverse @ self._held(here.factor)
         shifted = np.einsum(

@@ -79,7 +79,7 @@ class Draws:
 
 
 def pool(costs: np.ndarray) -> np.ndarray:
-    """The cost of the mean weight along the last axis. `costs` become the weights, which sum to 1 along it."""
+    """The cost of the mean weight along the last axis. `costs` become weights that sum to 1 along it."""
     pooled = np.empty(costs.shape[:-1])
     lib.dk_costs_pool(doubles(costs), pooled.size, costs.shape[-1], doubles(pooled))
     return pooled

@@ -45,7 +45,7 @@ NOISE = 2.0
 """That noise, for the root of the number of subjects."""
 
 LEAST_CURVATURE = 0.2
-"""Of the scatter of the subjects' gradients, which is about the curvature, but more if errors have outliers."""
+"""Of the scatter of the subjects' gradients, which is about the curvature, or more with outliers."""
 
 STALE = 0.5
 """The modes are found again beyond this squared distance, in one subject's information,"""

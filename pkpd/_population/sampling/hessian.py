@@ -61,7 +61,7 @@ class SampledHessian(NamedTuple):
 
 
 def affordable_draws(sampler: Sampler, beliefs: list[tasks.PanelBelief]) -> int:
-    """How many each subject may have within `PATIENCE_NANOSECONDS`, by a count of the work and not a clock."""
+    """How many each subject may have within `PATIENCE_NANOSECONDS`, by the work and not by a clock."""
     nanoseconds = sum(
         seat.panel.nanoseconds * len(stencil.corners(len(belief.coupling.direct)))
         + WEIGHING_NANOSECONDS * belief.chain.size * len(stencil.corners(len(sampler.space)))

@@ -55,7 +55,7 @@ class NewtonSearch:
     is_settled: bool = False
 
     def __init__(self, sampler: Sampler, start: EmEnd, count: int, may_grow: bool) -> None:
-        """Each subject has `count` draws. If that `may_grow`, it suits the noise and the cost of the Hessian."""
+        """Each subject has `count` draws. If that `may_grow`, it suits the Hessian's noise and cost."""
         self._sampler = sampler
         self._space = sampler.space
         self.count = count
@@ -203,7 +203,7 @@ class NewtonSearch:
 
 
 def _achieved(here: EStep, there: EStep) -> float:
-    """How far the objective fell. Over a short step the gradients tell, whose noise is less than the values'."""
+    """How far the objective fell. Over a short step the gradients tell, with less noise than the values."""
     if not np.isfinite(there.value):
         return -np.inf
     step = there.position.coordinates - here.position.coordinates

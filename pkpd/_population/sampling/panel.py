@@ -71,7 +71,7 @@ class SubjectPanel:
         return mu
 
     def spans(self, count: int) -> Iterator[tuple[slice, "Deviances"]]:
-        """The subjects in parts whose `count` draws fit a processor's cache, each with its way to run them."""
+        """The subjects in parts whose `count` draws fit a processor's cache, and a way to run each."""
         subjects = self.stratum.subjects
         numbers = count * (self._values_a_run + len(self.stratum.effects))
         size = min(max(CHUNK // numbers, 1), len(self))
@@ -81,7 +81,7 @@ class SubjectPanel:
             yield span, Deviances(self, batch, subjects[span].repeat(count))
 
     def approximation(self, here: Standpoint, starts: np.ndarray | None) -> Proposals:
-        """The normal one at each mode: the nearest to its start, or else the lowest. Failing that, the prior."""
+        """The normal one at the mode beside each start, or else at the lowest. Failing that, the prior."""
         problem = self.problem(here)
         identity = np.eye(len(here.factor))
         if not problem.size:
@@ -120,9 +120,9 @@ class SubjectPanel:
         except SolverError as error:
             return str(error)
         return (
-            f"The model rules out a measurement of ID {self.ids[patient]}, whatever the random effects: drug where "
-            "the prediction is 0 with no additive error, say, or a likelihood of 0. Add additive_sd, start from "
-            "other values, or set MDV to 1 there."
+            f"The model rules out a measurement of ID {self.ids[patient]}, whatever the random effects: "
+            "drug where the prediction is 0 with no additive error, say, or a likelihood of 0. Add "
+            "additive_sd, start from other values, or set MDV to 1 there."
         )
 
     @cached_property
@@ -167,7 +167,7 @@ class SubjectPanel:
 
 
 class Deviances:
-    """-2 ln likelihood at some subjects' draws. If only residual SDs have changed, the model is not run again."""
+    """-2 ln likelihood at some subjects' draws. A change of residual SDs alone does not run the model."""
 
     def __init__(self, panel: SubjectPanel, batch: engine.Batch, whose: np.ndarray) -> None:
         self._panel = panel

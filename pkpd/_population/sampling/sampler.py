@@ -17,7 +17,7 @@ from pkpd._population.space.space import Position
 Result = TypeVar("Result")
 
 PANEL_NANOSECONDS = 50_000
-"""About how long one run of each of a panel's subjects takes. A task makes dozens, which outweigh its Python."""
+"""About how long one run of each of a panel's subjects takes. A task's dozens outweigh its Python."""
 LEAST_SUBJECTS = 16
 
 

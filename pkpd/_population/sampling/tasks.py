@@ -1,4 +1,4 @@
-"""What is done for each `SubjectPanel`. A task depends only on its arguments, so a thread or a worker may take it.
+"""What is done for each panel. A task depends only on its arguments, so a thread or a worker may take it.
 
 Values and derivatives are those of half the objective, by subject, given the panel's class.
 """
@@ -30,7 +30,7 @@ WIDENING = 0.55
 """The proposals' SDs are raised by this share over the root of the number of effects. On the reference fits
 that halves the variance of the second moments, which the tails decide."""
 INERTIA = 3
-"""The proposal so far counts as so many draws for each effect, which keeps a few lucky ones from narrowing it."""
+"""The proposal so far counts as so many draws for each effect, lest a few lucky ones narrow it."""
 
 
 class PanelBelief(NamedTuple):
@@ -80,7 +80,7 @@ def located(
     earlier: PanelBelief | None,
     weights: np.ndarray,
 ) -> tuple[PanelBelief, np.ndarray]:
-    """Proposals at the modes, and the Hessian of the likelihood at the chains' states, summed by `weights`."""
+    """Proposals at the modes, and the likelihood's Hessian at the chains' states, summed by `weights`."""
     here = panel.standpoint(position)
     carried = _carried(earlier, here)
     proposal = panel.approximation(here, carried.chain if carried else np.zeros(here.mu.shape))
@@ -96,7 +96,7 @@ def adapted(
     earlier: PanelBelief | None,
     seeds: np.ndarray,
 ) -> PanelBelief:
-    """Proposals that have their posteriors' moments, from the modes beside `earlier` ones or else the lowest."""
+    """Proposals with their posteriors' moments, from the modes beside `earlier` ones or else the lowest."""
     here = panel.standpoint(position)
     carried = _carried(earlier, here)
     proposal = panel.approximation(here, carried.proposal.mean if carried else None)
