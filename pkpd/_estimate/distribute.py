@@ -28,7 +28,7 @@ def solve_on(
     parts = executors.map_parts(task, cut, len(patients), problem.design.events.size, executor, "Estimating")
     found = [arrays for _, arrays in parts]
     joined = {name: np.concatenate([arrays[name] for arrays in found]) for name in found[0]}
-    modes = Modes(problem=problem, patients=patients, **joined)
+    modes = Modes(problem=problem, patients=patients, by_class=(), **joined)
     modes.check_solved()
     return modes
 

@@ -1,6 +1,5 @@
 """A design and its measurements, ready to be scored at any random effects."""
 
-import itertools
 from collections.abc import Callable
 from dataclasses import dataclass, fields, replace
 
@@ -74,7 +73,7 @@ class Problem:
         spec = self.design.spec
         negative = {name for name, value in zip(spec.parameters, self.values, strict=False) if value < 0}
         if (rows := self.design.covariates) is not None:
-            negative.update(itertools.compress(rows.names, (rows.values < 0).any(0)))
+            negative.update(name for name, x in zip(rows.names, rows.values.T, strict=True) if (x < 0).any())
         return spec.has_corners(self.effects, self.measurements.quantities, negative)
 
     @cached_property
