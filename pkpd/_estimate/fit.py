@@ -112,11 +112,17 @@ class Fit:
         return self._covariance_over(np.zeros(self.omega.matrix.shape))
 
     @cached_property
-    def _curved(self) -> list[Modes]:
-        """The groups, with the true Hessian if the measurements call for it. A mixture's have it already."""
+    def approximation(self) -> str:
+        """Whose `objective` is: "FOCE-I" or "Laplace"."""
         data = self._data
-        values = self._at_records(data.quantities)[:, data.rows] if data.varies_in_kind else None
-        if self._groups[0].by_class or not data.needs_laplace(values):
+        needs_values = data.varies_in_kind and not self._groups[0].by_class
+        values = self._at_records(data.quantities)[:, data.rows] if needs_values else None
+        return "Laplace" if data.needs_laplace(values) else "FOCE-I"
+
+    @cached_property
+    def _curved(self) -> list[Modes]:
+        """The groups, with the true Hessian if the objective has it. A mixture's have it already."""
+        if self._groups[0].by_class or self.approximation != "Laplace":
             return self._groups
         return [with_true_curvature(modes) for modes in self._groups]
 

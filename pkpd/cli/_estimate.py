@@ -71,7 +71,7 @@ def estimate(
         typer.echo(f"The model cannot explain {unexplained:,} of the patients, whom the report names.")
     typer.echo(
         f"{fit.converged.sum():,} of {len(fit):,} patients converged, on {fit.samples.sum():,} measurements. "
-        f"FOCE-I objective: {np.nansum(fit.objective):.4f}.\nWrote {out} and {report}"
+        f"{fit.approximation} objective: {np.nansum(fit.objective):.4f}.\nWrote {out} and {report}"
     )
 
 

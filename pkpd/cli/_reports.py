@@ -33,7 +33,7 @@ def fit_report(fit: Fit, source: str, log: bool) -> Report:
             "Patients": f"{len(fit):,}",
             "Converged": f"{fit.converged.sum():,}",
             "Measurements": f"{fit.samples.sum():,}",
-            "FOCE-I objective": f"{np.nansum(fit.objective):,.3f}",
+            f"{fit.approximation} objective": f"{np.nansum(fit.objective):,.3f}",
         }
     )
     _add_problems(page, fit, np.arange(len(fit)))

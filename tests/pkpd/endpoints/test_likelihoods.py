@@ -190,6 +190,8 @@ def test_rows_may_differ_in_family():
     table = pd.DataFrame({"ID": 1, "TIME": TIMES, "DV": [1, 1, 2.2, 1.9, 2.5, 3], "KIND": [1, 1, 0, 0, 0, 0]})
     by_hand = pkpd.estimate(flagged, table)
     censored = pkpd.estimate(flagged, table.assign(CENS=table["KIND"], KIND=0))
+    assert censored.approximation == "Laplace"
+    assert pkpd.estimate(flagged, table.assign(KIND=0)).approximation == "FOCE-I"
     assert by_hand.objective == pytest.approx(censored.objective, abs=1e-6)
     assert by_hand.residuals()["IWRES"].isna().tolist() == [True] * 2 + [False] * 4
     with pytest.raises(InputError, match="cannot be simulated.*lloq"):
