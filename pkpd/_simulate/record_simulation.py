@@ -133,9 +133,10 @@ class RecordSimulation(Outcome):
     def events(self, output: str, *, until: float | None = None) -> pd.DataFrame:
         """The events of a `TimeToEvent`, at their exact times, as in `Simulation.events`.
 
-        A patient is followed to their last row of the output or, if that was their real event, to the study's
-        last. `until` is a time to follow everyone to. Past a patient's last record its covariates hold, and
-        the only doses are those of ADDL. With resets, there is a PERIOD column.
+        A patient is followed to their last row of the output. If that was their real event they are followed
+        to the study's last, unless the table's doses stop at events. `until` is a time to follow everyone to.
+        Past a patient's last record its covariates hold, and the only doses are those of ADDL. With resets,
+        there is a PERIOD column.
         """
         follow_up = self._follow_up(output, None if until is None else checks.number(until, "until"))
         return follow_up.exact().to_frame(self._period_labels())

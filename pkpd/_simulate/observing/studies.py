@@ -11,6 +11,7 @@ from dosekit._runtime.lazy import cached_property
 from pkpd._design.design import Design, Reading
 from pkpd._design.schedules import in_given_order
 from pkpd._design.subjects import Subjects, occasion_streams
+from pkpd._records.columns.doses import is_dose
 from pkpd._records.records import Records
 from pkpd._simulate.observing.event_times import (
     EventTimes,
@@ -68,7 +69,7 @@ class FollowUp:
             # A formula has been counting since time 0, and so may give an event ahead of the first record.
             periods = Design.of_records(spec, *_from_time_zero(records, reading), by_period=True)
             starts, _ = periods.spans()
-        ends = np.maximum(self._ends() if until is None else until, starts)
+        ends = np.maximum(self._ends(output) if until is None else until, starts)
         self.ends = np.tile(ends, self.copies)
         is_followed = np.isin(np.arange(len(ends)), self.period) | (until is not None or not len(rows))
         self._is_followed = np.tile(is_followed, self.copies)
@@ -81,7 +82,7 @@ class FollowUp:
     def _period_of(self, rows: np.ndarray) -> np.ndarray:
         return np.searchsorted(self.periods.record_starts, rows, "right") - 1
 
-    def _ends(self) -> np.ndarray:
+    def _ends(self, output: str) -> np.ndarray:
         """For each period. A real event cut the follow-up short, and a simulated patient need not have it."""
         records = self._records
         times = records.time[self.rows]
@@ -90,8 +91,25 @@ class FollowUp:
         ends = np.where(is_last_period, times.max() if len(times) else ends.max(), ends)
         is_last_row = np.diff(self.period, append=-1) != 0
         planned = is_last_row & (self._may_repeat | ~(records.dv[self.rows] > 0))
+        if self._doses_stop_at_events(output, self.period[is_last_row & ~planned]):
+            planned = is_last_row
         ends[self.period[planned]] = times[planned]
         return ends
+
+    def _doses_stop_at_events(self, output: str, periods: np.ndarray) -> bool:
+        """Whether others were dosed after the records of one of these ended, and doses may move the hazard.
+
+        What that patient would have taken is then unknown, and going on without it would change their risk.
+        """
+        records = self._records
+        spec = self.periods.spec
+        dosed = is_dose(records.evid)
+        if not dosed.any() or spec.uses((output, "hazard")).isdisjoint(spec.compartments):
+            return False
+        last_doses = np.where(dosed, records.time + records.addl * records.ii, -np.inf)
+        own = np.maximum.reduceat(last_doses, self.periods.record_starts[:-1])[periods]
+        known_until = np.maximum(own, self.periods.spans()[1][periods])
+        return bool(((own > -np.inf) & (known_until < last_doses.max())).any())
 
     def codes(self) -> np.ndarray:
         """(replicate, record): what is seen on the output's rows, and NaN on the others."""

@@ -102,3 +102,11 @@ def test_mistakes_are_named():
         pkpd.simulate(driven, pkpd.doses(0, 100), [5]).events("cp")
     with pytest.raises(pkpd.RecordError, match="repeated=True"):
         pkpd.estimate(weibull, {"ID": [1, 1], "TIME": [1, 2], "DV": [1, 0]})
+
+
+@pytest.mark.parametrize(("amounts", "end"), [([100, 0, 100, 0, 0], 20), ([100, 0, 100, 100, 0], 4)])
+def test_follow_up_goes_past_a_real_event_only_if_the_doses_are_known(amounts, end):
+    table = pd.DataFrame({"ID": [1, 1, 2, 2, 2], "TIME": [0, 4, 0, 12, 20], "AMT": amounts, "DVID": "first"})
+    table["DV"] = [None, 1, None, None, 0]
+    events = pkpd.simulate_records(driven, table, parameters={"SLOPE": 0}).events("first")
+    assert events["TIME"].tolist() == [end, 20]
