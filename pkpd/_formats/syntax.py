@@ -1,5 +1,6 @@
 """The expressions and statements of a model file. Each knows its line, which is 0 if a reader made it up."""
 
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 
 
@@ -110,3 +111,29 @@ class Command:
 
 
 Statement = Assign | If | While | Comment | Command
+
+
+def all_statements(statements: Iterable[Statement]) -> Iterator[Statement]:
+    """Each of them, and then those inside it."""
+    for statement in statements:
+        yield statement
+        if isinstance(statement, If):
+            for _, body in statement.cases:
+                yield from all_statements(body)
+            yield from all_statements(statement.otherwise)
+        elif isinstance(statement, While):
+            yield from all_statements(statement.body)
+
+
+def trees_of(statement: Statement) -> list[Tree]:
+    """The expressions of a statement, without those of the statements inside it."""
+    match statement:
+        case Assign():
+            return [statement.target, statement.value]
+        case If():
+            return [condition for condition, _ in statement.cases]
+        case While():
+            return [statement.condition]
+        case Command():
+            return [statement.tree]
+    return []

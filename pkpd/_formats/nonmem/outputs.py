@@ -102,7 +102,7 @@ def covariance_in(path: str | os.PathLike[str], problem: int) -> pd.DataFrame | 
     if table is None:
         return None
     names = table.header[1:]
-    if [_CELL.findall(text.upper())[0] for _, text in table.rows] != names:
+    if [name for _, text in table.rows for name in _CELL.findall(text.upper())[:1]] != names:
         raise ModelFileError(f"{path} is not a .cov file: its rows are not named as its columns are.")
     return pd.DataFrame([_numbers(path, table, row, skip=1) for row in table.rows], names, names)
 

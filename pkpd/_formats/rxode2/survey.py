@@ -1,7 +1,7 @@
 """What must be known of a model's code as a whole before its first statement runs."""
 
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 
 from pkpd._formats.rxode2.linear import LinearModel, linear_model
 from pkpd._formats.rxode2.statements import DERIVATIVE
@@ -11,14 +11,15 @@ from pkpd._formats.syntax import (
     Assign,
     Call,
     Command,
-    If,
     Name,
     Number,
     Statement,
     Text,
     Tree,
     While,
+    all_statements,
     subtrees,
+    trees_of,
 )
 
 MAX_COMPARTMENTS = 500
@@ -30,8 +31,8 @@ class Survey:
 
     def __init__(self, source: ModelText, statements: Sequence[Statement], declared: Sequence[str]) -> None:
         self.source = source
-        flat = list(_flattened(statements))
-        trees = [tree for statement in flat for root in _trees_of(statement) for tree in subtrees(root)]
+        flat = list(all_statements(statements))
+        trees = [tree for statement in flat for root in trees_of(statement) for tree in subtrees(root)]
         self.assigned: dict[str, list[Tree]] = defaultdict(list)
         """What each variable is set to with <- or =, in order."""
         self.levels: dict[str, list[str]] = defaultdict(list)
@@ -113,26 +114,3 @@ def number_in(tree: Tree) -> float | None:
         case Apply(function="negative", operands=(Number(value=value),)):
             return -value
     return None
-
-
-def _flattened(statements: Sequence[Statement]) -> Iterator[Statement]:
-    for statement in statements:
-        yield statement
-        if isinstance(statement, While):
-            yield from _flattened(statement.body)
-        elif isinstance(statement, If):
-            for body in (*(body for _, body in statement.cases), statement.otherwise):
-                yield from _flattened(body)
-
-
-def _trees_of(statement: Statement) -> list[Tree]:
-    match statement:
-        case Assign():
-            return [statement.target, statement.value]
-        case If():
-            return [condition for condition, _ in statement.cases]
-        case While():
-            return [statement.condition]
-        case Command():
-            return [statement.tree]
-    return []

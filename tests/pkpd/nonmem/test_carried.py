@@ -1,6 +1,7 @@
 """Variables that pass from record to record, against loops that do just that."""
 
 import pickle
+import random
 
 import numpy as np
 import pandas as pd
@@ -194,3 +195,33 @@ def test_memory_between_the_solvers_steps_is_refused_where_it_matters(read):
     assert "line 14: Keeping COM(1) from one step" in read(peak)._left_out["COM(1)"]
     with pytest.raises(pkpd.ModelFileError, match=r"line 14: Keeping COM\(1\) from one step"):
         read(peak.replace("Y = F", "Y = COM(1)"))
+
+
+def random_statements(rng):
+    """Pairs of a condition and an assignment, in what both languages read alike."""
+    names = ["B", "C", "D", "E"]
+    conditions = ["1>0", "1>0", "AMT>0", "TIME>2", "WT<70", "NEWIND<2", "WT>P*140", "B>C", "D<1"]
+    terms = [*names, *names, "TIME", "AMT/50", "WT/70", "P", "P*WT/70", "F/50", "1"]
+    statements = []
+    for name in [*names, *rng.choices(names, k=3)]:
+        value = rng.choice([" + ", " - "]).join(rng.choices(terms, k=rng.choice([1, 1, 2])))
+        statements.append((rng.choice(conditions), name, value))
+    return rng.sample(statements, len(statements))
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("seed", range(20))
+def test_random_code_against_running_it_record_by_record(read, seed):
+    statements = random_statements(random.Random(seed))
+    # The ELSE makes each recursion explicit, so that none is set to 0.
+    code = "".join(f"IF ({test}) THEN\n{x}={value}\nELSE\n{x}={x}\nENDIF\n" for test, x, value in statements)
+    head = STREAM.partition("$PK")[0]
+    stream = f"{head}$PK\nK=.2\nP=THETA(1)\n$ERROR\nIF (WT<0) U=B+C+D+E\n{code}Y=B+C+D+E\n$THETA .5\n"
+    table = read(stream, DATA.partition("\n2,")[0]).table()
+    known = dict.fromkeys("BCDE", 0.0)
+    for row, record in enumerate(table[["TIME", "AMT", "WT", "F", "P"]].to_dict("records")):
+        known |= record | {"NEWIND": 2 * bool(row)}
+        for test, name, value in statements:
+            if eval(test, {}, known):
+                known[name] = eval(value, {}, known)
+        assert table.loc[row, list("BCDE")].tolist() == pytest.approx([known[name] for name in "BCDE"])

@@ -135,7 +135,7 @@ def mutated(text, rng):
             [rng.choice(ODD)],
             [pieces[at], rng.choice(ODD)],
             pieces[other : other + 8],
-            [rng.choice(alike)],
+            [rng.choice(alike or ODD)],
         ]
         pieces[at : at + 1] = rng.choice(edits)
     return "".join(pieces)

@@ -2,8 +2,19 @@
 
 from collections.abc import Iterable, Sequence
 
-from pkpd._formats.nonmem.code.statements import CodeBlock, all_statements
-from pkpd._formats.syntax import Assign, Call, If, Name, Number, Statement, Tree, While, subtrees
+from pkpd._formats.nonmem.code.statements import CodeBlock
+from pkpd._formats.syntax import (
+    Assign,
+    Call,
+    If,
+    Name,
+    Number,
+    Statement,
+    Tree,
+    While,
+    all_statements,
+    subtrees,
+)
 
 _RANDOM = ("ETA", "EPS", "ERR", "A")
 """These arrays depend on the random effects, and so does F."""

@@ -1,7 +1,7 @@
 """The statements of a record of abbreviated code."""
 
 import re
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Sequence
 from typing import ClassVar, NamedTuple
 
 from pkpd._formats.nonmem.code.tokens import Abbreviations
@@ -208,29 +208,3 @@ class _StatementParser(Parser):
         assert isinstance(target, Name | Call)
         self.expect("=")
         return Assign(target, self.expression(), line, self._end_of_line())
-
-
-def all_statements(statements: Iterable[Statement]) -> Iterator[Statement]:
-    """Each of them, and then those inside it."""
-    for statement in statements:
-        yield statement
-        if isinstance(statement, If):
-            for _, body in statement.cases:
-                yield from all_statements(body)
-            yield from all_statements(statement.otherwise)
-        elif isinstance(statement, While):
-            yield from all_statements(statement.body)
-
-
-def trees_of(statement: Statement) -> list[Tree]:
-    """The expressions of a statement, without those of the statements inside it."""
-    match statement:
-        case Assign():
-            return [statement.target, statement.value]
-        case If():
-            return [condition for condition, _ in statement.cases]
-        case While():
-            return [statement.condition]
-        case Command():
-            return [statement.tree]
-    return []

@@ -10,14 +10,12 @@ from pkpd._formats.nonmem.code.statements import (
     FIRST_RECORD,
     SOME_RECORDS,
     CodeBlock,
-    all_statements,
-    trees_of,
 )
 from pkpd._formats.nonmem.model.compartments import DIFFERENTIAL, Structure
 from pkpd._formats.nonmem.model.kinetics import Kinetics
 from pkpd._formats.program import Program
 from pkpd._formats.source import ModelText
-from pkpd._formats.syntax import Call, If, Name, subtrees
+from pkpd._formats.syntax import Call, If, Name, all_statements, subtrees, trees_of
 from pkpd._model.equations import Label
 from pkpd._model.memory.derivation import BY_RECORDS, NEW_INDIVIDUAL
 from pkpd._model.memory.formulas import names_in
