@@ -32,7 +32,7 @@ demo: $(VENV)/core.installed
 test: $(VENV)/test.installed
 	OMP_NUM_THREADS=1 $(BIN)/pytest -n auto --maxprocesses 8 --dist loadfile -m "not slow" $(ARGS)
 
-test-slow: $(VENV)/test.installed $(VENV)/stable-baselines3.added $(VENV)/playwright.added
+test-slow: $(VENV)/test.installed $(VENV)/stable-baselines3.added $(VENV)/playwright.added $(VENV)/numpyro.added
 	OMP_NUM_THREADS=1 $(BIN)/pytest -n auto --maxprocesses 4 -m slow $(ARGS)
 
 lint: $(VENV)/lint.installed
@@ -77,8 +77,8 @@ $(VENV)/stable-baselines3.added: | $(BIN)/pip
 	$(INSTALL) stable-baselines3
 	touch $@
 
-$(VENV)/playwright.added: | $(BIN)/pip
-	$(INSTALL) playwright
+$(VENV)/%.added: | $(BIN)/pip
+	$(INSTALL) $*
 	touch $@
 
 # One stamp for each extra. Any install also rebuilds the C, so it serves the core too.

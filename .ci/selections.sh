@@ -11,7 +11,7 @@ KERNEL_TESTS=(
     tests/faults/test_{concurrency,executors}.py
     tests/mcrpc/test_{learners,scores,saving}.py
     tests/{fracsim,pkpd,bcg}
-    --ignore=tests/pkpd/records
+    --ignore=tests/pkpd/{records,nonmem,rxode2}
     --ignore-glob=*/test_*{command,drugx_planner,drugx_published,plots,study,training,validation}*.py
 )
 
