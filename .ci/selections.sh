@@ -2,8 +2,9 @@
 
 QUICKLY=(-q -n 2 --dist loadfile --durations=5 -m "not slow and not subprocess")
 
-# How far another platform's results may be from Linux's. Their C libraries round differently.
-ROUNDING=1e-7
+# How far another platform's results may be from Linux's. Their C libraries round differently, and the risk
+# model is fitted in single precision. All else agrees to about 1e-11.
+ROUNDING=1e-6
 
 # Whatever runs our C or generated code, without the files that spend their time in Python or in training.
 KERNEL_TESTS=(

@@ -8,11 +8,14 @@ import sys
 import numpy as np
 from scipy import special
 
+import mcrpc
+import pkpd
 from bench import ours
 from bench.headline import W1, W2, W3, W4
 from dosekit import ode
 from dosekit.summary import RunningSummary
-from tests.faults.calls import CALLS, patients
+from tests.dosekit.prepared_models import STIFF, X, prepared
+from tests.faults.calls import CALLS, ORAL, patients, records
 
 PATIENTS = 37
 """Several packs, and then one that is not full."""
@@ -42,6 +45,21 @@ def results():
         found[workload.name] = ours.simulation(workload, workload.patients(PATIENTS))()
     found["C library"] = ode.solve(through_the_c_library, (0, 1), np.ones(len(C_FUNCTIONS)), [1], args=(x,)).y
     found["large frame"] = ode.solve(crowded, (0, 1), [0.1], [1], args=(x,)).y
+    found["prepared call"] = prepared().with_jacobian(np.array([X, STIFF]))[1]
+    clearance, volume = patients(2 * PATIENTS, seed=1).reshape(2, -1)
+    times = np.array([1.0, 4, 12])
+    levels = 2 / volume[:, None] * np.exp(-0.1 * np.outer(clearance / volume, times))
+    levels *= patients(levels.size, seed=2).reshape(levels.shape) ** 0.3
+    study = records(x, times).assign(DV=np.insert(levels, 0, np.nan, axis=1).ravel())
+    fit = pkpd.fit_population(pkpd.library.one_compartment_iv, study, covariance=None)
+    found["population fit"] = np.array([fit.objective])
+    found["posterior draws"] = np.asarray(pkpd.estimate(ORAL, records(x[:2])).draws(50, rng=1), float)
+    features = patients(400).reshape(-1, 4)
+    found["risk model"] = (
+        mcrpc.RiskModel(random_state=0)
+        .fit(features, features[:, 0] > features[:, 1] ** 2)
+        .predict_proba(features)
+    )
     found["summary"] = RunningSummary(found["explicit"]).sd
     return found
 

@@ -94,7 +94,10 @@ def test_the_penalised_path_reaches_scikit_learns_optimum(lasso, ridge):
         solver="saga",
         tol=1e-9,
         max_iter=5000,
-    ).fit(x[used], y[used])
+    )
+    if peer.get_params().get("penalty") == "l2":  # before scikit-learn 1.8, that overrides l1_ratio
+        peer.set_params(penalty="elasticnet")
+    peer.fit(x[used], y[used])
     np.testing.assert_allclose(fit.score, peer.decision_function(x), atol=1e-4)
 
 
