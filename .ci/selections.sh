@@ -13,7 +13,8 @@ KERNEL_TESTS=(
     tests/mcrpc/test_{learners,scores,saving}.py
     tests/{fracsim,pkpd,bcg}
     --ignore=tests/pkpd/{records,nonmem,rxode2}
-    --ignore-glob=*/test_*{command,drugx_planner,drugx_published,plots,study,training,validation}*.py
+    --ignore=tests/bcg/test_fit.py
+    --ignore-glob=*/test_*{command,dosing_policies,drugx_planner,drugx_published,plots,study,training,validation}*.py
 )
 
 # Whatever leans on a library, which is nearly everything.
@@ -24,14 +25,20 @@ WINDOWS_TESTS=(
     tests/dosekit/{solvers,features,prepared,tables,test_cli.py,test_storage.py,test_summary.py}
     tests/faults/test_{cache,concurrency,interrupt}.py
     tests/fracsim/{test_*.py,memory}
-    tests/pkpd/dosing
+    tests/pkpd/{dosing,population,endpoints,estimate/test_posterior.py}
+    --ignore=tests/dosekit/prepared/test_jax.py
     tests/mcrpc/test_{learners,scores,saving}.py
 )
 
-# Emulation is some ten times slower. These reach each folder of the C, and each operation of the compiler.
+# Emulation is some ten times slower. With workloads.py, these reach each folder of the C and each operation
+# of the compiler. The two lists run side by side.
 ARM64_TESTS=(
     tests/dosekit/solvers/test_{compiler,ode}.py
+    tests/dosekit/prepared/test_{frozen,calls}.py
+    tests/dosekit/test_censoring.py
+    tests/pkpd/dosing/test_{doses,engine_edges,sensitivities}.py
 )
 MORE_ARM64_TESTS=(
-    tests/fracsim/test_{orders,callbacks}.py
+    tests/fracsim/test_{batches,failures,mass_balance,orders}.py
+    tests/pkpd/population/test_objectives.py
 )

@@ -31,7 +31,7 @@ def saturable(depot, central, *, KA=1.2, V=50.0, VMAX=10.0, KM=1.0, eta_vmax, et
 
 INPUTS = [
     "bcg synthesize bladder.csv --patients 100 --detection-limit 1",
-    "bcg fit bladder.csv --out bladder.json --detection-limit 1",
+    "bcg fit bladder.csv --out bladder.json --detection-limit 1 --folds 0",
     "mcrpc synthesize prostate.csv --patients 300",
     "mcrpc train prostate.csv --out prostate.npz",
 ]
@@ -51,7 +51,7 @@ COMMANDS = [
     "fracsim train --method dqn --effort 0.01",
     "fracsim study --effort 0.01 --patients 4",
     "bcg simulate --patients 100",
-    "bcg fit bladder.csv --method three-step",
+    "bcg fit bladder.csv --method three-step --folds 0",
     "bcg predict bladder.json bladder.csv",
     "bcg optimise bladder.json bladder.csv --patient synthetic-7",
     "mcrpc evaluate prostate.csv --repeats 1 --shuffles 0",
