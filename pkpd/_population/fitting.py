@@ -11,11 +11,10 @@ from pkpd._population.conditional.rivals import afresh, problem_of
 from pkpd._population.ending import Minimum, Posteriors, conclude, subject_estimates
 from pkpd._population.minimum import SearchEnd, minimise
 from pkpd._population.population import StudyPopulation
-from pkpd._population.question import SAMPLING_METHODS, Estimates, Finding, Question, Trouble
+from pkpd._population.question import SAMPLING_METHODS, Estimates, Finding, Question
 from pkpd._population.sampling.fitting import resampled, sampled
 from pkpd._population.search import LOOSE, SINGULAR_WIDTH
 
-IDS_SHOWN = 5
 OFF_ZERO = 1e-3
 """Of an effect's SD."""
 
@@ -120,11 +119,7 @@ def _subject_findings(objective: Objective, here: Evaluation) -> list[Finding]:
     affected[2] = here.widths > SINGULAR_WIDTH
     findings = []
     for cause, chosen in zip(causes, affected, strict=True):
-        if ids := tuple(map(str, population.records.ids[chosen])):
-            more = f" and {len(ids) - IDS_SHOWN:,} more" if len(ids) > IDS_SHOWN else ""
-            findings.append(
-                Finding(Trouble.SUBJECTS, ids, cause.format(f"ID {', '.join(ids[:IDS_SHOWN])}{more}"))
-            )
+        findings += Finding.of_subjects(population.records.ids[chosen], cause)
     return findings
 
 

@@ -13,6 +13,7 @@ from pkpd._records.records import Records
 SAMPLING_METHODS = ("saem", "imp")
 METHODS = ("fo", "foce", "focei", "laplace", "laplace_no_interaction", *SAMPLING_METHODS)
 COVARIANCES = ("sandwich", "R", "S")
+IDS_SHOWN = 5
 MAX_SAMPLES = 1_000_000
 MAX_ITERATIONS = 500
 """The default limit. The reference fits take 5 to 50."""
@@ -60,6 +61,14 @@ class Finding(NamedTuple):
     names: tuple[str, ...]
     """The quantities that it concerns, as in `Estimates.names`; for `Trouble.SUBJECTS`, their IDs."""
     message: str
+
+    @classmethod
+    def of_subjects(cls, ids: np.ndarray, cause: str) -> "list[Finding]":
+        """None if there are no `ids`. The first few of them take the place of {} in `cause`."""
+        names = tuple(map(str, ids))
+        more = f" and {len(names) - IDS_SHOWN:,} more" if len(names) > IDS_SHOWN else ""
+        message = cause.format(f"ID {', '.join(names[:IDS_SHOWN])}{more}")
+        return [cls(Trouble.SUBJECTS, names, message)] if names else []
 
 
 class SubjectEstimates(NamedTuple):

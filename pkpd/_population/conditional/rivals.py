@@ -14,6 +14,7 @@ from pkpd._estimate.problem import Problem
 from pkpd._model.effects import Omega
 from pkpd._population.conditional.members import Members, MemberScores
 from pkpd._population.conditional.objective import Evaluation, Objective
+from pkpd._population.population import Stratum
 from pkpd._population.space.space import Position
 
 APART = 0.05
@@ -52,22 +53,20 @@ def problem_of(objective: Objective, members: Members, position: Position, class
     values = stratum.values_at(position)
     if spec.mixture:
         values[spec.inputs[spec.mixture]] = float(class_number)
-    names = (*stratum.effects, *population.known)
-    factor, _ = stratum.factor_at(position)
+    ids = population.records.ids
+    omega, centre = prior_of(stratum, stratum.factor_at(position)[0], population.known, len(ids))
+    return Problem(stratum.design, members.data, ids, values, omega, centre, members.options)
+
+
+def prior_of(
+    stratum: Stratum, factor: np.ndarray, known: dict[str, np.ndarray], patients: int
+) -> tuple[Omega, np.ndarray | None]:
+    """A `Problem`'s covariance and centre, in which the `known` effects come last and do not vary."""
+    names = (*stratum.effects, *known)
     matrix = np.zeros((len(names), len(names)))
     matrix[: len(factor), : len(factor)] = factor @ factor.T
-    centre = None
-    if population.known:
-        centre = np.vstack([np.zeros((len(factor), len(population.records.ids))), *population.known.values()])
-    return Problem(
-        stratum.design,
-        members.data,
-        population.records.ids,
-        values,
-        Omega(names, matrix),
-        centre,
-        members.options,
-    )
+    centre = np.vstack([np.zeros((len(factor), patients)), *known.values()]) if known else None
+    return Omega(names, matrix), centre
 
 
 def _highest_modes(

@@ -35,7 +35,6 @@ TOO_ROUGH = 0.25
 """A standard error is not trusted if its Monte Carlo error is over this share of it."""
 FEW_DRAWS = 10
 """A subject's integral is not trusted if its weighted draws are worth fewer than this."""
-IDS_SHOWN = 5
 
 
 def sampled(
@@ -80,27 +79,16 @@ def _concluded(sampler: Sampler, search: NewtonSearch, iterations: int, wants_er
     population = sampler.population
     here = search.here
     position = here.position
-    seeds = sampler.seeds("objective")  # fresh ones, since the search has fitted the noise of its own
-
-    count = OBJECTIVE_SHARE * search.count
-    if population.question.samples is None:
-        count = min(count, MOST_DRAWS)
-
-    def arguments(k: int, seat: Seat) -> tuple[object, ...]:
-        return here.beliefs[k], seeds[seat.subjects, seat.class_index], count
-
-    found = sampler.each(tasks.integrated, arguments)
-    by_class = sampler.gathered([each.values for each in found])
-    values, classes = sampler.mixed(position, math.log(REPLICATES) - np.logaddexp.reduce(-by_class, axis=2))
-    ratios = np.exp(values[:, None] - sampler.mixed(position, by_class)[0])
+    found = _integrals(sampler, search)
+    by_replicate = sampler.gathered([each.values for each in found])
+    by_class = math.log(REPLICATES) - np.logaddexp.reduce(-by_replicate, axis=2)
+    values, classes = sampler.mixed(position, by_class)
+    ratios = np.exp(values[:, None] - sampler.mixed(position, by_replicate)[0])
     variance = sampler.weights**2 @ ratios.var(axis=1, ddof=1) / REPLICATES
-    effective = sampler.gathered([each.effective for each in found])
 
-    findings = (
-        []
-        if search.is_settled and iterations or not len(sampler.space)
-        else [_unfinished(sampler, search, iterations)]
-    )
+    is_fitted = not len(sampler.space) or (search.is_settled and iterations > 0)
+    findings = [] if is_fitted else [_unfinished(sampler, search, iterations)]
+    effective = sampler.gathered([each.effective for each in found])
     findings += _thinly_sampled(sampler, effective[np.arange(len(values)), classes.argmax(axis=1)])
     hessian = search.hessian if wants_errors else None
     if hessian is not None:
@@ -120,6 +108,19 @@ def _concluded(sampler: Sampler, search: NewtonSearch, iterations: int, wants_er
     conditional = subject_estimates(population, position, 2 * values, classes, means)
     estimates = conclude(population, minimum)
     return replace(estimates, objective_error=2 * math.sqrt(variance), conditional=conditional)
+
+
+def _integrals(sampler: Sampler, search: NewtonSearch) -> list[tasks.Integrals]:
+    """From fresh draws, since the search has fitted the noise of its own."""
+    seeds = sampler.seeds("objective")
+    count = OBJECTIVE_SHARE * search.count
+    if sampler.population.question.samples is None:
+        count = min(count, MOST_DRAWS)
+
+    def arguments(k: int, seat: Seat) -> tuple[object, ...]:
+        return search.here.beliefs[k], seeds[seat.subjects, seat.class_index], count
+
+    return sampler.each(tasks.integrated, arguments)
 
 
 def _modes(search: NewtonSearch) -> list[Posteriors]:
@@ -179,11 +180,8 @@ def _too_rough(sampler: Sampler, roughness: np.ndarray) -> list[Finding]:
 def _thinly_sampled(sampler: Sampler, effective: np.ndarray) -> list[Finding]:
     population = sampler.population
     is_thin = (effective < FEW_DRAWS) & (sampler.weights > 0) & (population.data.counts > 0)
-    if not (ids := tuple(map(str, population.records.ids[is_thin]))):
-        return []
-    more = f" and {len(ids) - IDS_SHOWN:,} more" if len(ids) > IDS_SHOWN else ""
-    message = (
-        f"A few draws carry all the weight for ID {', '.join(ids[:IDS_SHOWN])}{more}, so the objective is "
-        "less certain than its Monte Carlo error says. Raise samples, and check those records."
+    return Finding.of_subjects(
+        population.records.ids[is_thin],
+        "A few draws carry all the weight for {}, so the objective is less certain than its Monte Carlo "
+        "error says. Raise samples, and check those records.",
     )
-    return [Finding(Trouble.SUBJECTS, ids, message)]

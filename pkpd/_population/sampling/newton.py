@@ -9,7 +9,7 @@ The sampled Hessian takes over where that is slow, and has the last word if stan
 
 import numpy as np
 
-from pkpd._population.conditional.objective import Objective
+from pkpd._population.conditional.objective import Evaluation, Objective
 from pkpd._population.quadratic import Curvature, Quadratic
 from pkpd._population.sampling import tasks
 from pkpd._population.sampling.em import EmEnd, Report
@@ -48,6 +48,8 @@ class NewtonSearch:
     here: EStep
     information: np.ndarray
     """The linearised model's, which is exactly singular where the model is."""
+    at_modes: Evaluation
+    """Of that model."""
     hessian: SampledHessian | None = None
     steps: int = 0
     promised: float = np.inf

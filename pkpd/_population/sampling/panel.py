@@ -14,7 +14,7 @@ from pkpd._estimate._search.lowest import lowest
 from pkpd._estimate._search.state import VALUE
 from pkpd._estimate.measurements import Measurements
 from pkpd._estimate.problem import CHUNK, Problem
-from pkpd._model.effects import Omega
+from pkpd._population.conditional.rivals import prior_of
 from pkpd._population.population import Stratum
 from pkpd._population.sampling.coupling import Standpoint
 from pkpd._population.sampling.draws import Draws, Proposals
@@ -101,13 +101,8 @@ class SubjectPanel:
 
     def problem(self, here: Standpoint) -> Problem:
         """The posteriors, as `estimate` has them."""
-        size = len(here.factor)
-        names = (*self.stratum.effects, *self.known)
-        matrix = np.zeros((len(names), len(names)))
-        matrix[:size, :size] = here.factor @ here.factor.T
-        centre = np.vstack([np.zeros((size, len(self.ids))), *self.known.values()]) if self.known else None
+        omega, centre = prior_of(self.stratum, here.factor, self.known, len(self.ids))
         values = [*here.values.tolist(), *self._inputs[len(here.values) :]]
-        omega = Omega(names, matrix)
         return Problem(self.stratum.design, self.data, self.ids, values, omega, centre, self._forgiving)
 
     def failure(self, here: Standpoint, subject: int) -> str:
