@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from bcg._model import roots
-from bcg._model.model import OPTIONAL, PARAMETERS, STATES, TUMOUR, VARIED, Quantity
+from bcg._model.model import MAX_TUMOUR, OPTIONAL, PARAMETERS, STATES, TUMOUR, VARIED, Quantity
 from bcg._model.population import Parameters, Population, is_too_large
 from bcg._model.protocol import FULL_DOSE, Protocol, ProtocolLike, as_protocol
 from bcg._model.simulate import OPTIONS, SimulationOptions, readout_of
@@ -26,8 +26,8 @@ DOSES = "doses"
 
 _UNUSABLE = -1
 """In place of a tier, for inputs that `simulate` would refuse."""
-_UNSET = {"capacity": 1e12}
-"""What an optional parameter is traced at when it is only named as an input. The others are 0."""
+_UNSET = {"capacity": MAX_TUMOUR}
+"""An optional parameter's default when it is only named as an input: next to no effect. The others are 0."""
 
 
 def prepare(
@@ -56,7 +56,7 @@ def prepare(
     catalogue = Catalogue[int | None]()
     for name in (*PARAMETERS, *OPTIONAL, "tumour"):
         catalogue.add([name], None)
-    catalogue.add_array([DOSES], (len(course),), range(len(course)))
+    catalogue.add_array([DOSES], (len(course),), int)
     chosen = catalogue.choose(inputs)
 
     population = Population.of(tumour, parameters)
@@ -120,7 +120,9 @@ class _PreparedCourse(ChoiceProblem):
         rows = doses.dose_rows().row[instillations]
         doses = doses.by_parameters(rows, 1.0, len(names) + np.arange(len(rows)))
         job = job_of(population, doses, self._readout._replace(outputs=("peak", *self._readout.outputs)))
-        job = job._replace(parameters=job.parameters + [0.0] * len(rows))
+        job = job._replace(
+            parameters=job.parameters + (self._course.doses[instillations] / FULL_DOSE).tolist()
+        )
         system = replace(system, layout=system.layout._replace(parameters=len(job.parameters)))
         return JobProblem(system, job, inputs, tolerances(self.options, number))
 
@@ -128,7 +130,7 @@ class _PreparedCourse(ChoiceProblem):
         values, doses = self._at(x.tolist())
         tumour = values.pop("tumour")
         try:
-            Protocol(self._course.days, doses)
+            Protocol(self._course.days, np.array(doses))
             Population.of(tumour, values)
         except InputError as reason:
             raise InputError(f"{name}: {reason}") from None
@@ -148,7 +150,7 @@ class _PreparedCourse(ChoiceProblem):
     def _tier(self, x: Sequence[Quantity]) -> Quantity:
         """For the compiler. Negative inputs are left to the options, which refuse them."""
         values, doses = self._at(x)
-        tier = IN_LOGARITHMS
+        tier: Quantity = IN_LOGARITHMS
         if not self._always_in_logarithms:
             tier = roots.traced_severity(values, len(doses), sum(doses), otherwise=IN_LOGARITHMS)
         unusable = (values["Hm"] <= 0) | (values.get("capacity", 1) <= 0)

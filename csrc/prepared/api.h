@@ -192,6 +192,7 @@ typedef struct {
     int32_t own_inputs;   /* whether x is [member][part][input] */
     const double *lowest; /* [input]: anything below it, or not finite, is DK_BAD_INPUT */
     const double *unit;   /* [input]: how much of it is 1 to the job; NULL for ones */
+    const double *per;    /* [input]: by how much of it the job's derivatives are; NULL for ones */
 } dk_frozen_member;
 
 int dk_frozen_entry(void *context, int64_t first, int64_t end, const double *x, double *y, double *dy,

@@ -72,7 +72,7 @@ static void deliver(const request *r, unit u, const double *results, int64_t str
             const double *result = results + j * stride + (s - samples.first);
             r->y[value] = *result;
             for (int d = 0; d < directions; d++) slopes[d] = result[(1 + d) * next_direction];
-            for (int d = 0; member->unit && d < directions; d++) slopes[d] /= member->unit[d];
+            for (int d = 0; member->per && d < directions; d++) slopes[d] /= member->per[d];
         }
     }
 }

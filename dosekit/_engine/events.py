@@ -84,9 +84,10 @@ class Events:
         return self.matrix.size
 
     @property
-    def has_parameters(self) -> bool:
-        """Whether any amount is a multiple of a parameter."""
-        return bool((self.matrix[:, _SCALE] < 0).any())
+    def parameters(self) -> set[int]:
+        """Those of which some amount is a multiple."""
+        scales = self.matrix[:, _SCALE]
+        return set((-1 - scales[scales < 0]).astype(int).tolist())
 
     def followed_by(self, patients: np.ndarray, schedule_of: np.ndarray | None) -> np.ndarray:
         """Some patients' schedules. Unless `schedule_of` says, they have one each or share the only one."""

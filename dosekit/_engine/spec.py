@@ -54,6 +54,8 @@ class Request(NamedTuple):
     """Whether exposure is tracked, for the last of `areas`."""
     switched: tuple[int, ...] = ()
     """States that events may switch off. A run that resumes must have the same ones."""
+    direction_sizes: tuple[float, ...] = ()
+    """Factors on the derivatives, if not 1. A parameter that sizes a dose can have none."""
     by_amounts: bool = False
     """Whether doses may be multiples of the `directions`, so that `last_dose` has derivatives."""
 

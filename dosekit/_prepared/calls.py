@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Mapping
-from typing import NoReturn
+from typing import NoReturn, cast
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -28,7 +28,6 @@ _NAMES_SHOWN = 12
 
 # One small patient takes about as long as a few of Python's lookups, so these are made once. Its inputs go
 # as bytes, which are quicker to make than a pointer, and are contiguous.
-_ARRAY = np.ndarray
 _FLOAT64 = np.dtype(np.float64)
 _NULL = ffi.NULL
 _empty = np.empty
@@ -71,9 +70,8 @@ class Calls:
         )
 
     def values(self, x: ArrayLike) -> np.ndarray:
-        is_one = type(x) is _ARRAY and x.shape == self._x_shape and x.dtype is _FLOAT64
         native = self.for_values
-        if not is_one or native.large == 1:
+        if type(x) is not np.ndarray or x.shape != native.lone_shape or x.dtype is not _FLOAT64:
             return self._any_batch(self._array(x), derivatives=False)[0]
         y = _empty(self._shape)
         if outcome := _solve(native.c, 1, x.tobytes(), _pointer(DOUBLES, y), _NULL, POLL):
@@ -81,9 +79,8 @@ class Calls:
         return y
 
     def with_jacobian(self, x: ArrayLike) -> tuple[np.ndarray, np.ndarray]:
-        is_one = type(x) is _ARRAY and x.shape == self._x_shape and x.dtype is _FLOAT64
         native = self.for_derivatives
-        if not is_one or native.large == 1:
+        if type(x) is not np.ndarray or x.shape != native.lone_shape or x.dtype is not _FLOAT64:
             return self._any_batch(self._array(x), derivatives=True)
         y = _empty(self._shape)
         dy = _empty(self._jacobian_shape)
@@ -101,15 +98,16 @@ class Calls:
         """As contiguous doubles."""
         if type(x) is np.ndarray and x.dtype is _FLOAT64 and x.flags.c_contiguous and x.flags.aligned:
             return x
-        if type(x) in (list, tuple) and all(type(number) is float for number in x):
+        if isinstance(x, list | tuple) and all(type(number) is float for number in x):
             return np.array(x)
         if getattr(x, "requires_grad", False):
             raise InputError("x is a tensor that needs gradients. Call fast.torch(x).")
         if "Tracer" in type(x).__name__:
             raise InputError("x is being traced by JAX. Call fast.jax(x).")
-        if hasattr(x, "keys") and any(isinstance(key, str) for key in x.keys()):  # noqa: SIM118
-            x = self._by_name(x)
-        return np.require(checks.real(x, "x"), requirements="CA")
+        labels = getattr(x, "keys", tuple)()
+        if any(isinstance(label, str) for label in labels):
+            x = self._by_name(cast("Mapping[str, ArrayLike]", x))
+        return np.require(checks.real(x, "x"), requirements=["C", "A"])
 
     def _by_name(self, x: Mapping[str, ArrayLike]) -> np.ndarray:
         """From a table, a series or a dict, whose own order does not count."""

@@ -151,7 +151,7 @@ def _compile_copy_back(used: types.Type, array: types.Type) -> Callable[..., obj
     return lambda used, array: _copy(used, array)
 
 
-def _check_array(kind: types.Type, name: str, written: bool) -> None:
+def _check_array(kind: types.Type | None, name: str, written: bool) -> None:
     numbers = (types.Float,) if written else (types.Float, types.Integer)
     if not isinstance(kind, types.Array) or not kind.ndim or not isinstance(kind.dtype, numbers):
         raise errors.TypingError(f"{name} must be an array of floats, but it is {kind}.")
@@ -161,7 +161,7 @@ def _check_array(kind: types.Type, name: str, written: bool) -> None:
         )
 
 
-@overload_method(SolverType, "__call__", strict=False)
+@overload_method(SolverType, "__call__", strict=False)  # type: ignore[call-arg]
 def _compile_call(
     solver: SolverType, x: types.Type, out: types.Type, jacobian: types.Type | None = None
 ) -> Callable[..., int]:
@@ -176,7 +176,7 @@ def _compile_call(
     def call(solver: Lowering, x: Lowering, out: Lowering, jacobian: Lowering = None) -> int:
         y = _for_c(out)
         dy = _for_c(jacobian)
-        status: int = _solve(solver, _for_c(x), y, dy)
+        status: int = _solve(solver, _for_c(x), y, dy)  # type: ignore[arg-type, call-arg]
         _copy_back(y, out)
         _copy_back(dy, jacobian)
         return status

@@ -1,5 +1,6 @@
 """The engine's jobs as prepared problems."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
@@ -13,7 +14,10 @@ from dosekit._runtime import checks
 from dosekit.errors import InputError
 
 MAX_DIRECTIONS = 500
-"""Each is another copy of the equations to compile, and this many take about a minute for a small model."""
+"""Each is another copy of the equations to compile and to solve, and more of the engine's stack."""
+
+_ORDINARY_SIZE = 1e3
+_SIZE_STEP = 16.0
 
 
 @dataclass(frozen=True)
@@ -75,7 +79,8 @@ class JobProblem(PreparedProblem):
 
     def entry(self, derivatives: bool) -> NativeEntry:
         positions = [each.position for each in self._chosen]
-        frozen = engine.Frozen(self._system, self._job_for(derivatives), self.options, positions)
+        job = self._job_for(derivatives)
+        frozen = engine.Frozen(self._system, job, self.options, positions)
         native = frozen.native
         member = ffi.new("dk_frozen_member *")
         member.frozen = frozen.c
@@ -84,8 +89,10 @@ class JobProblem(PreparedProblem):
         member.place = native.integers(self._place)
         member.own_inputs = self.part_of is not None
         member.lowest = native.doubles(np.array([each.lowest for each in self._chosen]))
-        if any(each.unit != 1 for each in self._chosen):
-            member.unit = native.doubles(np.array([each.unit for each in self._chosen]))
+        units = np.array([each.unit for each in self._chosen])
+        per = units * (job.request.direction_sizes or 1)
+        member.unit = native.doubles(units) if (units != 1).any() else ffi.NULL
+        member.per = native.doubles(per) if (per != 1).any() else ffi.NULL
         function = address_of(ffi.addressof(lib, "dk_frozen_entry"))
         return NativeEntry(function, address_of(member), (member, frozen), frozen.cost)
 
@@ -112,7 +119,21 @@ class JobProblem(PreparedProblem):
                 f"inputs has {len(self._chosen):,} names, and derivatives take at most {MAX_DIRECTIONS}."
             )
         directions = tuple(each.position for each in self._chosen)
-        by_amounts = self._job.events.has_parameters
-        return self._job._replace(
-            request=self._job.request._replace(directions=directions, by_amounts=by_amounts)
+        amounts = self._job.events.parameters
+        typical = abs(self.defaults).reshape(-1, len(directions)).max(axis=0).tolist()
+        sizes = tuple(1.0 if j in amounts else _size_of(x) for j, x in zip(directions, typical, strict=True))
+        request = self._job.request._replace(
+            directions=directions, direction_sizes=sizes, by_amounts=bool(amounts)
         )
+        return self._job._replace(request=request)
+
+
+def _size_of(typical: float) -> float:
+    """The change in an input by which its derivatives are best solved.
+
+    Their error is controlled beside the states'. By a rate of 1e-8 they would be huge, and would take several
+    times the steps for no gain. It is a round power of 2, so that similar problems share their compiled code.
+    """
+    if not typical > 0 or 1 / _ORDINARY_SIZE <= typical <= _ORDINARY_SIZE:
+        return 1.0
+    return _SIZE_STEP ** round(math.log(typical, _SIZE_STEP))

@@ -108,7 +108,7 @@ def prepare(
     settings = engine.Options.of(options, prepare)
     one = OneProblem(f, span, y0, args, impulses, inputs)
     problem = one.problem
-    dosed = [each.index for each in one.inputs if each.kind == "impulses"]
+    dosed = [each.position for each in one.inputs if each.kind == "impulses"]
     values = {
         "args": [float(column) for column in problem.columns.values()],
         "impulses": [float(problem.impulses[k].amount) for k in dosed],

@@ -1,5 +1,6 @@
 """Which numbers of a problem are the inputs of its prepared call."""
 
+import functools
 import inspect
 import math
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
@@ -26,8 +27,17 @@ class ProblemInput(NamedTuple):
     name: str
     kind: str
     """ "args", "y0", "impulses", or one of the caller's `others`."""
-    index: int
+    position: int
     """Among the problem's `columns`, its states or its impulses."""
+
+
+class _Element(NamedTuple):
+    """One number as the user gave it."""
+
+    kind: str
+    argument: int
+    """Which of `args` it is in, if that is its kind."""
+    position: int
 
 
 class OneProblem:
@@ -62,20 +72,20 @@ class OneProblem:
         required = [
             k for k in range(len(args), len(given)) if parameters[k].default is inspect.Parameter.empty
         ]
-        catalogue = Catalogue[tuple[str, int, int]]()
+        catalogue = Catalogue[_Element]()
         for k, array in numbers.items():
             is_named = k < len(parameters) and parameters[k].name not in ("y0", "impulses", *others)
             names = [parameters[k].name] if is_named else []
-            catalogue.add_array(
-                [*names, f"args[{k}]"], array.shape, [("args", k, j) for j in range(array.size)]
-            )
-        of_args = [name for name, (_, k, _) in catalogue.items.items() if k < len(args) or k in required]
+            catalogue.add_array([*names, f"args[{k}]"], array.shape, functools.partial(_Element, "args", k))
         shapes = {"y0": (checks.real(y0, "y0").size,), "impulses": (len(impulses),), **others}
         for kind, shape in shapes.items():
-            catalogue.add_array([kind], shape, [(kind, 0, j) for j in range(math.prod(shape))])
+            catalogue.add_array([kind], shape, functools.partial(_Element, kind, 0))
+        of_args = [
+            f"args[{k}]" for k, array in numbers.items() if array.size and (k < len(args) or k in required)
+        ]
         chosen = catalogue.choose((of_args or "y0") if inputs is None else inputs)
 
-        varied = {k for kind, k, _ in chosen.values() if kind == "args"}
+        varied = {element.argument for element in chosen.values() if element.kind == "args"}
         for k in required:
             if k not in varied:
                 raise InputError(f"f needs {parameters[k].name}. Give it in args, or name it in inputs.")

@@ -139,8 +139,10 @@ class _FractionalFunction(PreparedProblem):
 
     def _direction(self, each: ProblemInput) -> Direction:
         if each.kind == "order":
-            return Direction(orders=tuple(range(self._problem.states)) if self._one_order else (each.index,))
-        return Direction(arg=each.index) if each.kind == "args" else Direction()
+            return Direction(
+                orders=tuple(range(self._problem.states)) if self._one_order else (each.position,)
+            )
+        return Direction(arg=each.position) if each.kind == "args" else Direction()
 
     def _events(self, directions: Sequence[Direction]) -> tuple[Floats, np.ndarray]:
         """The rows of times, targets and values, sorted by time; and where each impulse is among them."""
@@ -157,7 +159,7 @@ class _FractionalFunction(PreparedProblem):
                 further += [(time, rows[k][1] + block * n, value) for block in range(1, blocks) if is_order]
         for block, each in enumerate(self._chosen if directions else (), 1):
             if each.kind == "impulses":
-                time, state, _ = rows[each.index]
+                time, state, _ = rows[each.position]
                 further.append((time, block * n + state, 1.0))
         table = np.reshape(rows + further, (-1, 3)).T
         ranks = table[0].argsort(kind="stable")
@@ -170,7 +172,7 @@ class _FractionalFunction(PreparedProblem):
         y[0] = problem.y0
         for block, each in enumerate(self._chosen if directions else (), 1):
             if each.kind == "y0":
-                y[block, each.index] = 1
+                y[block, each.position] = 1
         orders = np.broadcast_to(problem.orders[0], y.shape)
         stencils = np.zeros(problem.states * has_stencils(directions))
         (_, _, values), _ = self._events(directions)
@@ -181,13 +183,13 @@ class _FractionalFunction(PreparedProblem):
         n = self._problem.states
         states = n * block_count(directions)
         if each.kind == "y0":
-            return [each.index]
+            return [each.position]
         if each.kind == "order":
             return [states + first + i for first in range(0, states, n) for i in self._direction(each).orders]
         if each.kind == "args":
-            return [2 * states + each.index]
+            return [2 * states + each.position]
         args = len(self._problem.columns) + n * has_stencils(directions)
-        return [2 * states + args + int(self._events(directions)[1][each.index])]
+        return [2 * states + args + int(self._events(directions)[1][each.position])]
 
     def _job(self, directions: tuple[Direction, ...]) -> FractionalJob:
         """With all but the row and the place for its results."""

@@ -3,6 +3,7 @@
 A dose's amount, and a `per` that the model does not know, become parameters after the model's own.
 """
 
+import functools
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import NamedTuple
@@ -38,6 +39,8 @@ class FreeInputs:
         self._design = design
         self._occasions = occasions
         self._doses = design.events.dose_rows()
+        self._by_number = self._doses.number.argsort(kind="stable")
+        self._number_starts = events.starts_of(np.bincount(self._doses.number))
         self._values: dict[str, float | np.ndarray] = {}
         if inputs is None:
             inputs = [name for name in spec.parameters if name not in spec.estimation.mirrors]
@@ -85,13 +88,16 @@ class FreeInputs:
         for name in dict.fromkeys((*own, *self._design.scales)):
             names = [name, *(alias for alias, meant in spec.aliases.items() if meant == name)]
             if self._occasions and name in spec.iov.names:
-                each = [_Free(name, occasion=k) for k in range(self._occasions)]
-                catalogue.add_array(names, (self._occasions,), each)
+                catalogue.add_array(names, (self._occasions,), functools.partial(_Free, name, None))
             else:
                 catalogue.add(names, _Free(name))
-        doses = int(self._doses.number.max(initial=-1)) + 1
-        catalogue.add_array([AMOUNT], (doses,), [_Free(AMOUNT, dose=k) for k in range(doses)])
+        doses = len(self._number_starts) - 1
+        catalogue.add_array([AMOUNT], (doses,), functools.partial(_Free, AMOUNT))
         return catalogue
+
+    def _numbered(self, dose: int) -> np.ndarray:
+        """Among all the doses, those that have this number within their patient's."""
+        return self._by_number[self._number_starts[dose] : self._number_starts[dose + 1]]
 
     def _unrolled(self) -> Design:
         """With an effect for each occasion, where the inputs tell those apart."""
@@ -112,7 +118,7 @@ class FreeInputs:
         """As it was given: on a patient's first record, if it has a column."""
         design = self._design
         if free.dose is not None:
-            own = self._doses.number == free.dose
+            own = self._numbered(free.dose)
             amounts = np.zeros(design.events.schedules)
             amounts[self._doses.schedule[own]] = self._doses.amount[own]
             return amounts
@@ -155,7 +161,7 @@ class FreeInputs:
         for label, free in self._free.items():
             if free.dose is None:
                 continue
-            own = doses.number == free.dose
+            own = self._numbered(free.dose)
             if (parameter[own] >= 0).any():
                 per = design.scales[doses.scale[own][0]]
                 raise InputError(f"{label} is per {per}, and only one of the two can be an input.")

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from os import PathLike
 from typing import Any
 
 import numpy as np
@@ -73,6 +74,8 @@ def prepare(
     per_patient = checks.flag(per_patient, "per_patient")
 
     if times is not None:
+        if isinstance(doses, str | PathLike) or hasattr(doses, "columns"):
+            raise InputError("Records are reported at their own rows, so they take no times.")
         _refuse_given("records", eta=eta, individual=individual, carry=carry, per_patient=per_patient or None)
         free = _under_regimen(
             spec, as_regimen(doses), times, inputs, parameters, subjects, at_dose, occasions
@@ -142,7 +145,7 @@ def _under_records(
     eta: EtaLike,
     individual: str | Sequence[str] | None,
     carry: str | None,
-    occasions: str | None,
+    occasions: ArrayLike | str | None,
 ) -> FreeInputs:
     listed = [inputs] if isinstance(inputs, str) else list(inputs) if np.iterable(inputs) else []
     absent = tuple(name for name in spec.covariates if name in listed and not records.has(name))
@@ -151,6 +154,8 @@ def _under_records(
     if occasions is not None:
         if not spec.iov.names:
             raise InputError(f"occasions is given, but {spec.name} has no iov= to vary between them.")
+        if not isinstance(occasions, str):
+            raise InputError('For records, occasions names their column, such as "OCC".')
         numbers = Occasions(spec.name, records, occasions).of_record
     design = Design.of_records(spec, records, Reading(carry, from_columns, numbers, absent))
     free = FreeInputs(design, inputs, 0 if numbers is None else int(numbers.max()) + 1)

@@ -27,7 +27,8 @@ class Frame:
         self.step_to = graph.input("step_to")
         self.states_at_start = [graph.input("y0", i) for i in range(len(eq.states))]
 
-        self._seeds = {eq.parameters[j]: {d: graph.one} for d, j in enumerate(directions)}
+        sizes = request.direction_sizes or [1.0] * len(directions)
+        self._seeds = {eq.parameters[j]: {d: graph.literal(sizes[d])} for d, j in enumerate(directions)}
         pulses = [pulse for own in eq.pulses.values() for pulse in own]
         kept_by_engine = [
             *eq.states,
