@@ -77,8 +77,8 @@ def by_name(values: dict) -> dict[str, float]:
     return {name: x for name, x in named.items() if x is not None}
 
 
-def objective_at_estimates(folder: Path, known: dict) -> float:
-    """At NONMEM's final estimates."""
+def at_estimates(folder: Path, known: dict) -> pkpd.PopulationFit:
+    """The model, evaluated at NONMEM's final estimates."""
     lines = [("ITERATION", "-1000000000")]
     lines += [(f"THETA{k}", x) for k, x in enumerate(known["final"]["theta"], 1)]
     for name in ("sigma", "omega"):
@@ -92,7 +92,7 @@ def objective_at_estimates(folder: Path, known: dict) -> float:
         run = pkpd.read_nonmem(folder / "model.ctl", estimates=ext)
     keywords = run._to_fit(method_is_given=False)[1] | {"max_iterations": 0, "covariance": None}
     model = run.model if run._to_fit(False)[0].trace().estimation.priors else without_priors(run.model)
-    return pkpd.fit_population(model, run.records, **keywords).objective
+    return pkpd.fit_population(model, run.records, **keywords)
 
 
 def without_priors(model: pkpd.Model) -> pkpd.Model:
@@ -111,10 +111,15 @@ def fit_line(folder: Path) -> tuple[bool, str]:
     line = f"{fit.method:7} {seconds:5.2f} s; objective less NONMEM's: {excess:+.4f} after the fit"
     if fit.method in ("saem", "imp"):
         return abs(excess) <= SAMPLING_TOLERANCE, line
-    at_theirs = objective_at_estimates(folder, known) - known["ofv"]
+    evaluated = at_estimates(folder, known)
+    at_theirs = evaluated.objective - known["ofv"]
     line += f", {at_theirs:+.4f} at its estimates"
-    allowed = OBJECTIVE_TOLERANCE * (known["subjects"] if fit.method == "laplace" else 1)
-    passes = excess <= OBJECTIVE_TOLERANCE and abs(at_theirs) <= allowed
+    passes = excess <= OBJECTIVE_TOLERANCE and abs(at_theirs) <= OBJECTIVE_TOLERANCE
+    if fit.method == "laplace":  # one nearly singular Hessian can swamp the sum, so it is judged by subject
+        by_subject = pd.read_csv(folder / "nonmem.phi", sep=r"\s+", skiprows=1)["OBJ"].to_numpy()
+        agree = abs(evaluated._found.subjects.objective - by_subject) <= OBJECTIVE_TOLERANCE
+        line += f", where {agree.sum()} of {len(agree)} subjects agree"
+        passes = excess <= OBJECTIVE_TOLERANCE and agree.all()
     if known.get("se") and abs(excess) <= SAME_MINIMUM:
         theirs = by_name(known["se"])
         gaps = {

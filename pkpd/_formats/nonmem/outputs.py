@@ -15,6 +15,8 @@ from pkpd._formats.source import ModelFileError
 
 _FINAL = "-1000000000"
 """In the column ITERATION of an .ext file."""
+_ROUNDING = 1e-5
+"""How far a correlation may be off, since these files have six digits."""
 _CELL = re.compile(r"""(?:[^\s,;()"]|\([^()]*\))+""")
 
 
@@ -105,6 +107,18 @@ def covariance_in(path: str | os.PathLike[str], problem: int) -> pd.DataFrame | 
     if [name for _, text in table.rows for name in _CELL.findall(text.upper())[:1]] != names:
         raise ModelFileError(f"{path} is not a .cov file: its rows are not named as its columns are.")
     return pd.DataFrame([_numbers(path, table, row, skip=1) for row in table.rows], names, names)
+
+
+def without_rounding(covariance: pd.DataFrame) -> pd.DataFrame:
+    """With a little more on its diagonal, if its six digits have left it indefinite."""
+    variances = np.diag(covariance)
+    if not (len(variances) and np.isfinite(covariance.to_numpy()).all() and (variances > 0).all()):
+        return covariance
+    sizes = np.sqrt(variances)
+    shortfall = -np.linalg.eigvalsh(covariance.to_numpy() / sizes / sizes[:, None])[0]
+    if not 0 < shortfall <= _ROUNDING * len(variances):
+        return covariance
+    return covariance + np.diag(2 * shortfall * variances)
 
 
 def table_files(stream: ControlStream) -> list[Path]:

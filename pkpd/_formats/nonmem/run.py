@@ -190,7 +190,7 @@ class NonmemRun:
             if f"ETA{i}" not in repeats:
                 names[f"OMEGA({i},{j})"] = entry_name(f"ETA{i}" if i == j else (f"ETA{j}", f"ETA{i}"))
         free = [name for name in matrix.index if name in names and matrix.loc[name, name] != 0]
-        return matrix.loc[free, free].rename(index=names, columns=names)
+        return outputs.without_rounding(matrix.loc[free, free].rename(index=names, columns=names))
 
     def table(self, eta: EtaLike = None, **options: Any) -> pd.DataFrame:
         """A row for each record: its data, PRED, and each variable of the code at the given random effects.

@@ -131,6 +131,12 @@ def test_final_estimates_and_their_covariance(read):
     assert [path.suffix for path in run.files] == [".ctl", ".csv", ".ext", ".cov"]
 
 
+def test_a_covariance_that_rounding_left_indefinite_is_mended(read):
+    run = read(STREAM, ext=EXT, cov=COV.replace("1.00000E-03", "1.00001E-02"))
+    assert np.linalg.eigvalsh(run.covariance)[0] > 0
+    np.testing.assert_allclose(run.covariance, [[0.04, 0.01], [0.01, 0.0025]], rtol=1e-4)
+
+
 @pytest.mark.parametrize(
     ("old", "new", "message"),
     [
