@@ -25,7 +25,7 @@ _RESIDUAL_PANELS = (
 _COLUMNS = 3
 _HEIGHT = 220  # pixels, of a panel
 _FOREST_ROW = 24
-_RATIO_TICKS = ((0.8, 1, 1.25), (0.25, 0.5, 1, 2, 4))
+_RATIO_TICKS = ((0.8, 1, 1.25), (0.5, 0.7, 1, 1.4, 2), (0.25, 0.5, 1, 2, 4))
 """Each serves out to the square of its last. Beyond them all, decades are marked."""
 
 

@@ -5,7 +5,7 @@ import numpy as np
 from dosekit import tables
 from dosekit._stats import draws
 from dosekit.errors import InputError
-from pkpd._design.uncertainty.values import Draws, StatedValues, entry_key
+from pkpd._design.uncertainty.values import Draws, StatedValues, entry_key, entry_name
 
 REPLICATE = "replicate"
 """The index or the column that marks a table of fits."""
@@ -33,14 +33,20 @@ def fits_in_turn(table: tables.Table, base: StatedValues, key: int, replicates: 
     # In a random order, since the table may be sorted.
     order = np.argsort(draws.normals(key, np.arange(usable.sum()), [0])[:, 0])
     rows = np.resize(np.flatnonzero(usable)[order], replicates)
+    names = [*base.model.parameters, *map(entry_name, (*base.between, *base.within))]
+    # A name may be in another letter case, unless that alone tells it from another of the model's.
+    folded = [name.casefold() for name in names]
+    spelled = {key: name for key, name in zip(folded, names, strict=True) if folded.count(key) == 1}
     values: Draws = {}
     for header in (header for header in table.frame.columns if header not in about):
-        name = base.own_name(str(header))
+        if table.frame[header].dtype.kind not in "fiub" and _is_remarks(table, header):
+            continue
+        name = base.own_name(spelled.get(str(header).casefold(), str(header)))
         if name in values:
             raise InputError(f"{table.name} has two columns for {name}. Keep one.")
         _check_left_to_the_table(name, base)
         column = table.numbers(header, np.nan)
-        table.check(np.isnan(column) & usable, header, "An estimate is missing.")
+        table.check(np.isnan(column) & usable, header, "is missing, in a fit that converged.")
         values[name] = column[rows, None]
     if not values:
         raise InputError(f"{table.name} has no column of estimates.")
@@ -48,6 +54,11 @@ def fits_in_turn(table: tables.Table, base: StatedValues, key: int, replicates: 
         message = "Its variances and covariances do not make a covariance matrix."
         raise table.fault(int(rows[possible.argmin()]), None, message)
     return values
+
+
+def _is_remarks(table: tables.Table, header: str) -> bool:
+    """Whether no cell of a column begins as a number does."""
+    return not any(cell.lstrip("+-−.,")[:1].isdecimal() for cell in table.distinct(header)[1])
 
 
 def _check_left_to_the_table(name: str, base: StatedValues) -> None:

@@ -10,13 +10,15 @@ from dosekit._runtime import checks
 from dosekit._runtime.executors import Scheduler
 from dosekit._stats import draws
 from dosekit.errors import InputError, SolverError
-from pkpd._design.uncertainty import REPLICATE, entry_key
-from pkpd._model.endpoints import EndpointFamily
+from pkpd._design.uncertainty import REPLICATE, entry_key, entry_name
+from pkpd._model.endpoints import SPREADS, EndpointFamily
+from pkpd._model.specification import Specification
 from pkpd._population.population import StudyPopulation
 from pkpd._population.question import Estimates
 from pkpd._population.result.estimates import FitNumbers
 from pkpd._population.result.patients import FittedPatients
 from pkpd._population.result.replicates import MAX_REPLICATES, Refit, found_by, in_parts, on_one_thread
+from pkpd._population.result.summary import stated_values
 from pkpd._records.records import Records
 from pkpd._simulate.simulate_records import simulate_records
 
@@ -97,6 +99,11 @@ def compare_fits(
             f"Both fits have {sizes[0]} estimates, so neither model is a special case of the other. "
             "Compare their aic or bic."
         )
+    if held := [name for name in reduced.estimates if name in full.parameters and name not in full.estimates]:
+        raise InputError(
+            f"The smaller model estimates {held[0]}, which the larger one holds fixed, so it is no special "
+            "case of it. Compare their aic or bic."
+        )
     statistic = reduced.objective - full.objective
     on_boundary = _on_boundary(reduced._found, full._found)[:df]
     simulations = None
@@ -126,36 +133,53 @@ def _tail(statistic: float, df: int, on_boundary: int) -> float:
 
 
 def _on_boundary(reduced: Estimates, full: Estimates) -> tuple[str, ...]:
-    """The full model's estimates that the reduced one holds on a bound, or lacks and that cannot pass 0."""
-    small = reduced.spec
-    large = full.spec
-    variances = [*small.omega.matrix.diagonal(), *small.iov.matrix.diagonal()]
-    # Counting them first keeps an effect that was only renamed from being taken for a new one.
-    gained = np.count_nonzero(
-        [*large.omega.matrix.diagonal(), *large.iov.matrix.diagonal()]
-    ) - np.count_nonzero(variances)
-    gained += sum(
-        isinstance(entry_key(name), str) and value == 0
-        for name, value in zip(full.names, full.values, strict=True)
+    """The full model's further estimates that the reduced one has on a bound.
+
+    There can be only as many of each kind as it has gained, which tells a new one from one that was renamed.
+    """
+    further = [name for name in full.names if name not in reduced.names]
+    values = stated_values(reduced.spec)
+    variances = [name for name in further if _is_variance(name) and not values.get(name)]
+    gained = len(_variances(full)) - len(_variances(reduced))
+    found = variances[max(len(variances) - gained, 0) :]
+
+    # A part of the residual error that a model lacks is as good as 0.
+    values = dict.fromkeys(_of_errors_alone(full.spec), 0.0) | values
+    ends = dict(zip(full.names, zip(full.lower, full.upper, strict=True), strict=True))
+    parameters = [name for name in further if not entry_key(name) and values.get(name) in ends[name]]
+    gained = len(full.spec.parameters.keys() & full.names) - len(
+        reduced.spec.parameters.keys() & reduced.names
     )
-    errors = [label for output in large.outputs for label in large.error_parts(output)]
-    of_errors = set().union(*map(large.uses, errors)) - set().union(
-        *(large.uses(x) for x in large.results if x not in errors)
-    )
-    effects = []
-    parameters = []
-    for name, low, high in zip(full.names, full.lower, full.upper, strict=True):
-        key = entry_key(name)
-        if name in reduced.names or isinstance(key, tuple):
-            continue
-        if key is not None and not (small.omega.get(key) or small.iov.get(key)):
-            effects.append(name)
-        elif key is None and small.parameters.get(name, 0.0 if name in of_errors else None) in (low, high):
-            parameters.append(name)
-    gained_parameters = sum(not entry_key(x) for x in full.names) - sum(
-        not entry_key(x) for x in reduced.names
-    )
-    return (*effects[::-1][: max(gained, 0)][::-1], *parameters[: max(gained_parameters, 0)])
+    return (*found, *parameters[: max(gained, 0)])
+
+
+def _is_variance(name: str) -> bool:
+    return isinstance(entry_key(name), str)
+
+
+def _variances(found: Estimates) -> list[str]:
+    """Those that are estimated, or are fixed above 0. Effects that share one count once."""
+    tied = {
+        entry_name(name) for _, *copies in found.spec.estimation.same for block in copies for name in block
+    }
+    values = stated_values(found.spec)
+    return [
+        name
+        for name in values
+        if _is_variance(name) and name not in tied and (values[name] or name in found.names)
+    ]
+
+
+def _of_errors_alone(spec: Specification) -> set[str]:
+    """The inputs that nothing but the residual errors' spreads uses."""
+    in_errors: set[str] = set()
+    elsewhere: set[str] = set()
+    for label in spec.results:
+        if label[1] in SPREADS:
+            in_errors |= spec.uses(label)
+        elif label[1] not in ("variable", "draw"):
+            elsewhere |= spec.uses(label)
+    return in_errors - elsewhere
 
 
 def _notes(reduced: FitNumbers, full: FitNumbers) -> tuple[str, ...]:
@@ -250,7 +274,8 @@ class _NullStudies:
 
     def __call__(self, numbers: range) -> list[tuple[float, bool, str]]:
         patients = FittedPatients(self.reduced)
-        settings = patients.settings | {"on_error": "raise"}
+        settings = patients.settings
+        settings["on_error"] = "raise"
         rows = []
         for number in numbers:
             seed = draws.label(self.key, "study", number)

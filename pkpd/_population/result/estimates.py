@@ -18,7 +18,7 @@ from pkpd._model.declaration import Named
 from pkpd._model.effects import Omega
 from pkpd._model.model import Model
 from pkpd._population.question import Estimates, Finding
-from pkpd._population.result import covariates, summary
+from pkpd._population.result import forest, summary
 from pkpd._population.result.patients import FittedPatients
 from pkpd._population.result.residuals import npde
 from pkpd._population.result.residuals.weighted import WeightedResiduals
@@ -127,8 +127,8 @@ class FitNumbers(HasUncertainty):
         """The model, with the estimates as its defaults and variances. It keeps `fixed` and `bounds`."""
         spec = self._found.spec
         question = self._found.question
-        rules = {"carry": question.carry or spec.carry, "occasions": question.occasions or spec.occasions}
-        return Model.of(replace(spec, **rules))
+        occasions = question.occasions or spec.occasions
+        return Model.of(replace(spec, carry=question.carry or spec.carry, occasions=occasions))
 
     @cached_property
     def individuals(self) -> Fit:
@@ -159,17 +159,17 @@ class FitNumbers(HasUncertainty):
     @property
     def shrinkage(self) -> pd.Series:
         """For each random effect, 1 - SD(modes) / sqrt(variance). Sampling has means in place of modes."""
-        return summary.effect_shrinkage(self._patients)["eta"]
+        return summary.effect_shrinkage(self._patients)["eta"].rename("shrinkage")
 
     @property
     def ebv_shrinkage(self) -> pd.Series:
         """For each random effect, 1 - sqrt(1 - mean posterior variance / variance)."""
-        return summary.effect_shrinkage(self._patients)["ebv"]
+        return summary.effect_shrinkage(self._patients)["ebv"].rename("ebv_shrinkage")
 
     @property
     def residual_shrinkage(self) -> pd.Series:
         """For each output with a normal error, 1 - sqrt(mean IWRES²)."""
-        return self._weighted.shrinkage()
+        return self._weighted.shrinkage().rename("residual_shrinkage")
 
     def to_frame(self, level: float = 95) -> pd.DataFrame:
         """A row for each parameter, variance and covariance: estimate, se, rse, low, high and a note.
@@ -225,7 +225,7 @@ class FitNumbers(HasUncertainty):
         """
         if uncertainty is None and np.isfinite(summary.errors_of(self._found)).all():
             uncertainty = self
-        return covariates.covariate_effects(self._patients, self._series, uncertainty, replicates, level, rng)
+        return forest.covariate_effects(self._patients, self._series, uncertainty, replicates, level, rng)
 
     def vpc(self, **options: Any) -> VPC:
         """`pkpd.vpc` of the fitted model on the fitted records, whose keywords it takes."""

@@ -49,9 +49,8 @@ class FittedPatients:
         self.occasions = None
         if self.iov.matrix.any():
             self.occasions = Occasions(spec.name, records, question.occasions or spec.occasions)
-        self.reading = Reading(
-            question.carry, question.individual, self.occasions and self.occasions.of_record
-        )
+        numbers = None if self.occasions is None else self.occasions.of_record
+        self.reading = Reading(question.carry, question.individual, numbers)
         self.classes = found.subjects.classes.argmax(axis=1) + 1
 
     @property

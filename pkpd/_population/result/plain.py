@@ -81,9 +81,7 @@ def rebuilt(node: Json, arrays: Mapping[str, np.ndarray]) -> Any:
         return arrays[content]
     if kind in _CLASSES:
         return _CLASSES[kind](**{name: rebuilt(x, arrays) for name, x in content.items()})
-    return {"list": list, "dict": dict, "records": _records, "error": ValueError}[kind](
-        rebuilt(content, arrays)
-    )
+    return _BUILDERS[kind](rebuilt(content, arrays))
 
 
 def _arguments(value: Any) -> dict[str, object]:
@@ -98,9 +96,9 @@ def _arguments(value: Any) -> dict[str, object]:
         return {"value": value.value}
     if isinstance(value, engine.Options):
         value = dataclasses.replace(value, workers=None, executor=None)
-    names = (
-        value._fields if isinstance(value, tuple) else [x.name for x in dataclasses.fields(value) if x.init]
-    )
+    names = getattr(value, "_fields", None) or [
+        field.name for field in dataclasses.fields(value) if field.init
+    ]
     return {name: getattr(value, name) for name in names}
 
 
@@ -137,3 +135,11 @@ def _records(saved: Mapping[str, Any]) -> Records:
     frame.columns = list(saved["headers"])
     frame.attrs = saved["notes"]
     return Records.of(frame)
+
+
+_BUILDERS: dict[str, Callable[[Any], object]] = {
+    "list": list,
+    "dict": dict,
+    "records": _records,
+    "error": ValueError,
+}

@@ -113,7 +113,9 @@ def _note(found: Estimates, name: str) -> str:
     spec = found.spec
     notes = [str(finding.kind) for finding in found.findings if name in finding.names]
     key = entry_key(name)
-    if name not in found.names:
+    if (key or name) in found.question.individual:
+        notes.append("set by a column")
+    elif name not in found.names:
         tied = {effect for _, *copies in spec.estimation.same for block in copies for effect in block}
         notes.append("tied" if key and tied.issuperset([key] if isinstance(key, str) else key) else "fixed")
     if key:

@@ -72,6 +72,12 @@ def test_a_new_variance_is_tested_on_its_boundary(fit, study):
     assert test.p_value == pytest.approx(stats.chi2.sf(test.statistic, [1, 2]).mean(), rel=1e-9, abs=0)
 
 
+def test_models_that_fix_different_parameters_are_not_nested(study, without_weight):
+    other = pkpd.fit_population(drug, study, fixed=["V", "SD"])
+    with pytest.raises(InputError, match="estimates POWER, which the larger one holds fixed"):
+        pkpd.compare_fits(other, without_weight)
+
+
 @pytest.mark.slow
 def test_simulated_statistics_follow_chi_squared(fit, without_weight):
     studies = pkpd.compare_fits(fit, without_weight, replicates=100, rng=1).simulations

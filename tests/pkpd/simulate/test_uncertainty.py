@@ -45,7 +45,7 @@ def test_each_replicate_is_the_simulation_under_one_of_the_fits(subjects):
 
 
 def test_a_table_of_fits_can_be_a_file_and_serves_records(tmp_path):
-    FITS.to_csv(tmp_path / "fits.csv")
+    FITS.rename(columns=str.swapcase).assign(Remark="rerun").to_csv(tmp_path / "fits.csv")
     records = {"ID": [1, 1, 2, 2], "TIME": [1, 3, 1, 3], "OCC": [1, 2, 1, 2], "AMT": 0}
     run = pkpd.simulate_records(effects, records, rng=1, replicates=3, uncertainty=tmp_path / "fits.csv")
     np.testing.assert_allclose(run["k"].reshape(3, 2, 2), drawn(FITS, 3, 2)["k"], rtol=1e-12)
@@ -79,7 +79,7 @@ def test_an_effect_that_is_switched_off_stays_off():
         (FITS, {"parameters": {"P": 3}}, "P is set both"),
         (FITS, {"omega": {"k": 3}}, r"var\(k\) is set both"),
         (FITS.assign(converged=False), {}, "no fit that converged"),
-        (FITS.assign(converged=True), {}, "estimate is missing"),
+        (FITS.assign(converged=True), {}, "is missing, in a fit"),
         (FITS.assign(**{"cov(a,b)": 0.1}), {}, "do not make a covariance matrix"),
         ({"cov(a,b)": 1e12}, {}, "draws in a row"),
     ],

@@ -34,8 +34,8 @@ def profiles(weighted: WeightedResiduals, series: MeasuredSeries, chosen: np.nda
     for title, start, end in zip(titles, starts, ends, strict=True):
         rows = series.rows[start:end]
         at_measurements = (measured_at[rows], weighted.typical.prediction[rows], own.prediction[rows])
-        curves = at_measurements if solved is None else next(solved)
-        yield Profile(title, *curves, measured_at[rows], own.value[rows], own.side[rows])
+        times, typical, fitted = at_measurements if solved is None else next(solved)
+        yield Profile(title, times, typical, fitted, measured_at[rows], own.value[rows], own.side[rows])
 
 
 def _as_when_measured(

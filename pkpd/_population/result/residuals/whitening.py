@@ -66,7 +66,7 @@ def _by_quadrature(
     inverse. In ln t, the trapezoid rule converges geometrically.
     """
     if factor.shape[2] > factor.shape[1]:
-        factor = np.linalg.qr(factor.swapaxes(1, 2), mode="r").swapaxes(1, 2)
+        factor = np.linalg.qr(factor.swapaxes(1, 2))[1].swapaxes(1, 2)
     span = (np.log(highest) - np.log(lowest)).max() / 2 + 2 * _MARGIN
     logs = np.arange(-_MARGIN, span - _MARGIN + _STEP, _STEP)
     weights = np.full(len(logs), 2 / np.pi * _STEP)
