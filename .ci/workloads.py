@@ -33,9 +33,9 @@ def through_the_c_library(t, y, x):
 
 def crowded(t, y, x):
     """So many terms are alive at once that the kernel's stack frame takes several pages."""
-    terms = [np.exp(-x * y[0] / k) for k in range(1, 300)]
-    total = sum(terms)
-    return [sum(np.tanh(term / total) for term in terms) - y[0]]
+    terms = [1 / (x + k) for k in range(1, 300)]
+    total = sum(term * term for term in terms)
+    return [sum(term / (term + total) for term in terms) - y[0]]
 
 
 def results():
