@@ -1,7 +1,7 @@
 """Calls a prepared problem on NumPy arrays: checks their shape, allocates the result and words a failure."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import NoReturn, cast
 
 import numpy as np
@@ -104,7 +104,7 @@ class Calls:
             raise InputError("x is a tensor that needs gradients. Call fast.torch(x).")
         if "Tracer" in type(x).__name__:
             raise InputError("x is being traced by JAX. Call fast.jax(x).")
-        labels = getattr(x, "keys", tuple)()
+        labels: Iterable[object] = getattr(x, "keys", tuple)()
         if any(isinstance(label, str) for label in labels):
             x = self._by_name(cast("Mapping[str, ArrayLike]", x))
         return np.require(checks.real(x, "x"), requirements=["C", "A"])
