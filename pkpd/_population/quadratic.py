@@ -53,8 +53,12 @@ class Quadratic(NamedTuple):
 
     def step(self, radius: float) -> np.ndarray:
         """A step down, of at most `radius` in each coordinate."""
-        step = np.zeros(len(self.gradient))
         free = np.where(self.gradient > 0, self.lower, self.upper) != 0
+        if np.count_nonzero(free) == len(free) > 0:  # the usual case, which needs no masks
+            step = _damped_step(self.hessian, self.gradient, radius)
+            if not np.count_nonzero((step < self.lower) | (step > self.upper)):
+                return step
+        step = np.zeros(len(self.gradient))
         while free.any():
             pull = self.gradient + self.hessian @ np.where(free, 0, step)
             target = step.copy()
@@ -77,8 +81,9 @@ def _damped_step(hessian: np.ndarray, gradient: np.ndarray, radius: float) -> np
     curvatures, axes = np.linalg.eigh(hessian)
     pull = -gradient @ axes
     least = FLAT * max(curvatures[-1], 1)
-    pull[(abs(curvatures) < least) & (abs(pull) < LEAST_PULL)] = 0
-    curvatures = np.maximum(abs(curvatures), least)
+    if curvatures[0] < least:
+        pull[(abs(curvatures) < least) & (abs(pull) < LEAST_PULL)] = 0
+        curvatures = np.maximum(abs(curvatures), least)
     damping = 0.0
     while True:
         along = pull / (curvatures + damping)
@@ -126,7 +131,7 @@ class Curvature:
         gradients = self._secants[:, 1] * units.sizes_at(self._secants[:, 0])
         steps = offsets[:, 1] - offsets[:, 0]
         changes = gradients[:, 1] - gradients[:, 0]
-        for k in np.flatnonzero(is_near(offsets).all(axis=1)):
+        for k in is_near(offsets).all(axis=1).nonzero()[0]:
             hessian = _updated(hessian, steps[k], changes[k])
         return hessian
 

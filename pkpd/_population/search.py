@@ -86,7 +86,7 @@ def descend(
             curvature.learn(here, trial)
         radius = _next_radius(radius, abs(step).max(), achieved, promised)
         if achieved > 0:
-            is_trapped = min(here.widths.max(), trial.widths.max()) > SINGULAR_WIDTH
+            is_trapped = objective.is_laplace and min(here.widths.max(), trial.widths.max()) > SINGULAR_WIDTH
             values = [*values, trial.value] if trial.impossible == here.impossible else [trial.value]
             here = trial
             information = objective.information(here)

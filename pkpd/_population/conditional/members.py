@@ -76,6 +76,8 @@ class MemberScores(NamedTuple):
         return self.memory[:, self.memory.shape[1] - size * size :].reshape(len(self.memory), size, size)
 
     def part(self, span: slice) -> "MemberScores":
+        if span.stop - span.start == len(self.values):
+            return self
         return MemberScores(*(array[span] for array in self))
 
 

@@ -82,6 +82,7 @@ class Objective:
         self.space = population.space
         self.approximation, interaction = _APPROXIMATIONS[method]
         self.is_first_order = self.approximation == lib.DK_FIRST_ORDER
+        self.is_laplace = self.approximation == lib.DK_LAPLACE
         self.interaction = interaction or not (self.is_first_order or population.interacts)
         self.weights = np.ones(len(population.records.ids)) if weights is None else np.asarray(weights, float)
         # Without interaction, the point where the effects are 0 stays put, so a mu is no shift of its effect.
@@ -127,7 +128,7 @@ class Objective:
             position, [each.values for each in scores], [each.gradients for each in scores], counts
         )
         penalty = penalty_at(self.space.spec, position)
-        value = float((self.weights * subjects.values).sum()) + penalty.value
+        value = float(np.add.reduce(self.weights * subjects.values)) + penalty.value
         gradient = (self.weights[:, None] * subjects.gradients).sum(axis=0) + penalty.gradient
         impossible = sum(count.reshape(-1, self.population.classes).min(axis=1).sum() for count in counts)
         if not math.isfinite(value + gradient.sum()):
@@ -208,7 +209,7 @@ class Objective:
     def _spans_of(self, members: Members, threads: int | None = None) -> list[slice]:
         """The members of each call. Their results do not depend on the division."""
         n = len(members.stratum.effects)
-        points = 1 + n * (n + 1 if self.approximation == lib.DK_LAPLACE else 1)
+        points = 1 + n * (n + 1 if self.is_laplace else 1)
         samples = members.data.counts[members.subjects].mean()
         numbers = points * samples * members.frozen.outputs + members.size * (n + len(members.parameters))
         count = len(members)
@@ -283,7 +284,7 @@ class Objective:
 
     def _widths(self, position: Position, scores: list[MemberScores], subjects: Pooled) -> np.ndarray:
         widths = np.zeros(len(self.weights))
-        if self.approximation == lib.DK_LAPLACE:
+        if self.is_laplace:
             prior = (position.factor**2).sum(axis=1) + np.finfo(float).tiny
             for members, own in zip(self.members, scores, strict=True):
                 stratum = members.stratum
@@ -319,7 +320,7 @@ def _information(
     rows = count * slopes.shape[1]
     total = slopes.reshape(rows, size).T @ weighted.reshape(rows, size)
 
-    moving = np.flatnonzero(changes.any(axis=(0, 1)))
+    moving = changes.any(axis=(0, 1)).nonzero()[0]
     if len(moving):
         # Half the trace of K dA K dB, where K is a member's information about its effects' means.
         own = np.sqrt(weights / 2)[:, None, None] * scores.information[:, :n, :n]

@@ -30,8 +30,11 @@ class _Term(NamedTuple):
     logged: bool
     """Whether it is a factor of the sum's exponential."""
 
-    def value(self) -> Expr:
-        return self.sign * (abs(self.node).apply("log") if self.logged else self.node)
+    def value(self, signed: bool = False) -> Expr:
+        """If `signed`, a negative factor gives NaN, but the right derivative."""
+        if not self.logged:
+            return self.sign * self.node
+        return self.sign * (self.node if signed else abs(self.node)).apply("log")
 
 
 class _Chain(NamedTuple):
@@ -62,11 +65,11 @@ def centres_of(
 
     shifting = {j: model.input(j) for j in candidates if model.input(j) not in elsewhere}
     moved = model.dependents([*shifting.values()])
-    mu = []
-    for j in effects:
-        own = common.get(model.input(j), Counter()).elements()
-        mu.append(model.graph.sum(term.value() for term in own if term.node in moved))
-    return Centres(frozenset(shifting), Formulas(mu, shifting))
+    sums = [common.get(model.input(j), Counter()).elements() for j in effects]
+    moving = [[term for term in terms if term.node in moved] for terms in sums]
+    mu = [model.graph.sum(term.value() for term in terms) for terms in moving]
+    alike = [model.graph.sum(term.value(signed=True) for term in terms) for terms in moving]
+    return Centres(frozenset(shifting), Formulas(mu, shifting, alike))
 
 
 def _chains(model: ModelGraph, effects: list[Expr]) -> dict[Expr, _Chain]:

@@ -41,10 +41,15 @@ class ModelGraph:
 class Formulas:
     """Expressions of a subject's constants, with their derivatives by some parameters, in NumPy."""
 
-    def __init__(self, roots: Sequence[Expr], parameters: Mapping[int, Expr]) -> None:
-        """`parameters` are by their position among the model's inputs."""
+    def __init__(
+        self, roots: Sequence[Expr], parameters: Mapping[int, Expr], alike: Sequence[Expr] | None = None
+    ) -> None:
+        """`parameters` are by their position among the model's inputs.
+
+        `alike` may have simpler expressions whose derivatives are those of the `roots`.
+        """
         seeds = {node: {position: node.graph.one} for position, node in parameters.items()}
-        slopes = compiler.derivatives(roots, seeds)
+        slopes = compiler.derivatives(roots if alike is None else alike, seeds)
         self.size = len(roots)
         self._slopes = [(k, j, node.index) for k, own in enumerate(slopes) for j, node in own.items()]
         self._roots = [root.index for root in roots]

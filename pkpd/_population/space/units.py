@@ -17,6 +17,7 @@ OFF_PEAK = 0.5
 FEW_ERRORS = 3
 MANY_ERRORS = 30
 """A large exponent is a logarithm, unless its standard error shows that it has a small multiplier."""
+_TINY = np.finfo(float).tiny
 
 
 class Units:
@@ -30,7 +31,7 @@ class Units:
     def __init__(self, space: ParameterSpace, coordinates: np.ndarray, information: np.ndarray) -> None:
         self._space = space
         self._here = coordinates
-        self.errors = np.maximum(information.diagonal(), np.finfo(float).tiny) ** -0.5
+        self.errors = np.maximum(information.diagonal(), _TINY) ** -0.5
         is_entry = space.pivots > 0
         softness = SOFTNESS * np.where(is_entry, space.pivots, abs(space.start))
         softness = np.where(space.even, softness, np.minimum(softness, self.errors))
@@ -40,7 +41,8 @@ class Units:
         offset = np.maximum(large, np.minimum(np.maximum(FEW_ERRORS * self.errors, size), 1))
         linear = np.where(is_entry, np.maximum(space.pivots, abs(coordinates)), offset)
         self._scale = np.where(space.multiplies, softness, linear)
-        self._origin = self._stretched(coordinates)
+        self._origin, lower, upper = self._stretched(np.array([coordinates, space.lower, space.upper]))
+        self._room = lower - self._origin, upper - self._origin
         self.sizes = self.sizes_at(coordinates)
 
     def sizes_at(self, coordinates: np.ndarray) -> np.ndarray:
@@ -52,7 +54,7 @@ class Units:
 
     def room(self) -> tuple[np.ndarray, np.ndarray]:
         """The `offsets` of the bounds."""
-        return self.offsets(self._space.lower), self.offsets(self._space.upper)
+        return self._room
 
     def moved(self, step: np.ndarray) -> np.ndarray:
         """The coordinates after a step. One that ends on a bound has it exactly."""
@@ -60,7 +62,9 @@ class Units:
         target = self._origin + step
         coordinates = self._scale * np.sinh(target, out=target.copy(), where=space.multiplies)
         lower, upper = self.room()
-        coordinates = np.where(step == 0, self._here, np.clip(coordinates, space.lower, space.upper))
+        coordinates = np.where(
+            step == 0, self._here, np.minimum(np.maximum(coordinates, space.lower), space.upper)
+        )
         coordinates = np.where(step <= lower, space.lower, np.where(step >= upper, space.upper, coordinates))
         return np.where(space.unsigned, np.copysign(coordinates, space.start), coordinates)
 
@@ -81,10 +85,10 @@ class Units:
         is_sd = self._space.even & (self._here != 0)
         about_zero = np.divide(slopes * self.sizes, self._here, out=np.zeros(len(slopes)), where=is_sd)
         on_peak = (about_zero < 0) & (abs(self._here) < BESIDE * np.minimum(self.errors, self.sizes))
-        if on_peak.any():
+        if np.count_nonzero(on_peak):
             slopes[on_peak] = (about_zero * np.sign(self._here) * OFF_PEAK)[on_peak]
             about_zero[on_peak] *= -1
-        np.fill_diagonal(curvature, np.maximum(curvature.diagonal(), about_zero))
+        curvature.flat[:: len(slopes) + 1] = np.maximum(curvature.diagonal(), about_zero)
         return slopes, curvature
 
     def _stretched(self, coordinates: np.ndarray) -> np.ndarray:
