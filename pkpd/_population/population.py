@@ -99,7 +99,8 @@ class StudyPopulation:
         self.occasions = (
             Occasions(spec.name, records, question.occasions or spec.occasions) if self.within else None
         )
-        self.reading = Reading(question.carry, from_columns, self.occasions and self.occasions.of_record)
+        of_record = None if self.occasions is None else self.occasions.of_record
+        self.reading = Reading(question.carry, from_columns, of_record)
         self.whole_design = Design.of_records(spec, records, self.reading)
         """Sampled at every record."""
         self.strata = self._strata(self.whole_design.only_at(self.data.rows, self.data.before))

@@ -131,7 +131,7 @@ class Curvature:
         gradients = self._secants[:, 1] * units.sizes_at(self._secants[:, 0])
         steps = offsets[:, 1] - offsets[:, 0]
         changes = gradients[:, 1] - gradients[:, 0]
-        for k in is_near(offsets).all(axis=1).nonzero()[0]:
+        for k in np.nonzero(is_near(offsets).all(axis=1))[0]:
             hessian = _updated(hessian, steps[k], changes[k])
         return hessian
 

@@ -81,18 +81,21 @@ def lowest(
 
     `starts` is 1 for the first descent alone. A larger number adds descents to the stages above.
     `warm` has points from which the first descents start, in place of the prior's mean.
-    Unless it is `thorough`, a misfit alone does not call for the last two stages, which cost the most.
+    Unless it is `thorough`, only a rival minimum or a corner calls for more than the screen.
     """
     hunt = _Hunt(problem, patients, limit, room, warm)
     if starts == 1:
         return hunt.best
     doubtful = hunt.poor(POOR_FIT) | problem.has_corners
     doubtful |= hunt.screen()
+    if not thorough:
+        doubtful = hunt.rivalled | problem.has_corners
     if doubtful.any():
         hunt.survey(np.flatnonzero(doubtful))
-        rugged = hunt.rivalled | problem.has_corners
-        if thorough:
-            rugged |= hunt.poor(POOR_FIT) | (hunt.strayed & hunt.poor(UNUSUAL_FIT))
+        rugged = hunt.poor(POOR_FIT) | problem.has_corners
+        rugged |= hunt.strayed & hunt.poor(UNUSUAL_FIT)
+        rugged |= hunt.rivalled
+        rugged &= thorough | doubtful
         hunt.restart(np.flatnonzero(rugged), 1, NEAR_STARTS)
         hunt.restart(np.flatnonzero(rugged & hunt.poor(UNUSUAL_FIT)), 1 + NEAR_STARTS, FAR_STARTS)
         hunt.look_around(np.flatnonzero(rugged))

@@ -320,7 +320,7 @@ def _information(
     rows = count * slopes.shape[1]
     total = slopes.reshape(rows, size).T @ weighted.reshape(rows, size)
 
-    moving = changes.any(axis=(0, 1)).nonzero()[0]
+    moving = np.nonzero(changes.any(axis=(0, 1)))[0]
     if len(moving):
         # Half the trace of K dA K dB, where K is a member's information about its effects' means.
         own = np.sqrt(weights / 2)[:, None, None] * scores.information[:, :n, :n]

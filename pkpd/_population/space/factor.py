@@ -60,7 +60,7 @@ class CovarianceFactor:
 
     def _dependent_places(self, copies: set[int]) -> list[Place]:
         """Where the factor has to move so that a fixed entry of the matrix does not."""
-        moves = self._slopes.any(axis=2)
+        moves = np.count_nonzero(self._slopes, axis=2) > 0
         present = moves | (self._factor != 0)
         places = []
         for i in range(len(moves)):

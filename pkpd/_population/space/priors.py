@@ -28,7 +28,9 @@ def penalty_at(spec: Specification, position: Position) -> Penalty:
             part = _normal(spec, prior, position)
         else:
             part = _wishart(prior, *_block(spec, prior.covariance.names, position))
-        total = Penalty(*(sum_ + term for sum_, term in zip(total, part, strict=True)))
+        total = Penalty(
+            total.value + part.value, total.gradient + part.gradient, total.information + part.information
+        )
     return total
 
 
