@@ -13,7 +13,8 @@ from pkpd._population.conditional.objective import Evaluation, Objective
 from pkpd._population.conditional.rivals import afresh
 from pkpd._population.quadratic import Quadratic
 from pkpd._population.question import Finding, Trouble
-from pkpd._population.search import CRAWL_FALL, LONGEST_STEP, LOOSE, SINGULAR_WIDTH, descend
+from pkpd._population.restarts import Restarts
+from pkpd._population.search import CRAWL_FALL, LONGEST_STEP, SINGULAR_WIDTH, descend
 from pkpd._population.space.units import Units
 from pkpd._population.verdicts import named, standing_of
 
@@ -22,11 +23,6 @@ NEGLIGIBLE = 1e-4
 MOST_SEARCHES = 20
 PROBES = (0.01, 0.1, 1.0)
 """How far the objective is tried where its derivatives lead nowhere, in standard errors."""
-DISTINCT = 0.1
-"""Two minima are taken as one if half their objectives differ by less."""
-RETIMINGS = (0.6, 1.6)
-"""Factors on a lag, from which a few more steps are taken. Early samples are about twice as late each."""
-RETIMING_STEPS = 5
 STEEP = 1 / 3
 """A search that stops short names the coordinates whose slope is this share of the steepest."""
 
@@ -50,14 +46,14 @@ def minimise(
     limit = objective.population.question.max_iterations if len(objective.space) else 0
     iterations = 0
     setbacks = 0
-    tried: list[float] = []
+    restarts = Restarts(objective, here)
     hessian = None
     for searches in range(1, MOST_SEARCHES + 1):
         descent = descend(objective, here, limit - iterations, report, hessian)
         iterations += descent.iterations
         can_go_on = iterations < limit and searches < MOST_SEARCHES
         hessian = None
-        if can_go_on and (other := _at_other_timings(objective, descent.evaluation, tried)):
+        if can_go_on and (other := restarts.lower_than(descent)):
             here = other
             continue
         here = afresh(objective, descent.evaluation)
@@ -87,28 +83,6 @@ def minimise(
     is_finished = (is_settled and limit > 0) or not len(objective.space)
     unfinished = None if is_finished else end.why_unfinished(iterations)
     return SearchEnd(here, here.subjects.gradients, information, hessian, iterations, unfinished)
-
-
-def _at_other_timings(objective: Objective, here: Evaluation, tried: list[float]) -> Evaluation | None:
-    """A lower point with another lag or duration, since there can be a minimum between each two samples.
-
-    `tried` has the values of the minima about which this has been done.
-    """
-    if any(abs(here.value - value) < DISTINCT for value in tried):
-        return None
-    tried.append(here.value)
-    space = objective.space
-    for k in objective.population.timings():
-        for factor in RETIMINGS:
-            coordinates = here.position.coordinates.copy()
-            coordinates[k] = np.clip(factor * coordinates[k], space.lower[k], space.upper[k])
-            start = objective.at(coordinates, None, LOOSE)
-            if start.impossible > here.impossible:
-                continue
-            end = descend(objective, start, RETIMING_STEPS, lambda _: None).evaluation
-            if (end.impossible, end.value) < (here.impossible, here.value - DISTINCT):
-                return end
-    return None
 
 
 class _Surroundings:

@@ -46,8 +46,11 @@ class Quadratic(NamedTuple):
     def fall(self, step: np.ndarray) -> float:
         return float(-(self.gradient + self.hessian @ step / 2) @ step)
 
+    def holding(self, held: np.ndarray) -> "Quadratic":
+        return self._replace(lower=np.where(held, 0, self.lower), upper=np.where(held, 0, self.upper))
+
     def among(self, chosen: np.ndarray) -> "Quadratic":
-        """With the other coordinates held."""
+        """Without the other coordinates."""
         hessian = self.hessian[chosen][:, chosen]
         return Quadratic(hessian, self.gradient[chosen], self.lower[chosen], self.upper[chosen])
 

@@ -50,10 +50,14 @@ def descend(
     objective: Objective,
     start: Evaluation,
     limit: int,
-    report: Callable[[Evaluation], None],
+    report: Callable[[Evaluation], None] = lambda _: None,
     hessian: np.ndarray | None = None,
+    held: int | None = None,
 ) -> Descent:
-    """At most `limit` steps from `start`. `hessian`, if given, replaces the information while it is near."""
+    """At most `limit` steps from `start`. `hessian`, if given, replaces the information while it is near.
+
+    The coordinate `held` does not move.
+    """
     here = start
     curvature = Curvature(objective.size, start, hessian)
     radius = LONGEST_STEP
@@ -64,6 +68,8 @@ def descend(
     while True:
         units = Units(objective.space, here.position.coordinates, information)
         model = curvature.at(here, units, information)
+        if held is not None:
+            model = model.holding(np.arange(len(objective.space)) == held)
         step = model.step(LONGEST_STEP)
         is_settled = model.fall(step) < SETTLED
         is_crawling = len(values) > CRAWL_STEPS and values[-1 - CRAWL_STEPS] - values[-1] < CRAWL_FALL
@@ -102,11 +108,7 @@ def _means_first(objective: Objective, model: Quadratic, step: np.ndarray, radiu
     enough = MEANS_FAR_OFF * objective.size
     if model.fall(step) < enough:
         return step
-    is_held = objective.space.pivots > 0
-    narrower = model._replace(
-        lower=np.where(is_held, 0, model.lower), upper=np.where(is_held, 0, model.upper)
-    )
-    without = narrower.step(radius)
+    without = model.holding(objective.space.pivots > 0).step(radius)
     return without if model.fall(without) > enough else step
 
 

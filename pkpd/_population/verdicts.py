@@ -37,20 +37,24 @@ def standing_of(
     units = Units(space, coordinates, information)
     curvature = information if hessian is None else hessian
     unused = (information.diagonal() == 0) & (curvature.diagonal() == 0) & (coordinates == space.start)
-    at_bound = np.zeros(len(space), bool)
-    for bound in (space.lower, space.upper, np.where(space.even, 0, np.inf)):
-        gap = abs(coordinates - bound)
-        # One that is known only vaguely must also have come most of the way from its start.
-        near = gap < BESIDE * np.minimum(
-            units.errors, np.maximum(abs(space.start - bound), space.pivots) / SOFTNESS
-        )
-        at_bound |= ((gap == 0) | near) & ~unused
-    unidentifiable = ~at_bound & (abs(curvature.diagonal()) * units.sizes**2 < FLAT)
-    kept = ~(at_bound | unidentifiable)
+    bounded = at_bound(space, coordinates, information) & ~unused
+    unidentifiable = ~bounded & (abs(curvature.diagonal()) * units.sizes**2 < FLAT)
+    kept = ~(bounded | unidentifiable)
     while (direction := _flat_direction(information, curvature, kept)) is not None:
         unidentifiable |= involved(direction)
         kept[abs(direction).argmax()] = False
-    return Standing(at_bound, unidentifiable, kept)
+    return Standing(bounded, unidentifiable, kept)
+
+
+def at_bound(space: ParameterSpace, coordinates: np.ndarray, information: np.ndarray) -> np.ndarray:
+    """Whether each coordinate is on a bound, or cannot be told from one. That of an SD is 0."""
+    bounds = np.array([space.lower, space.upper, np.where(space.even, 0, np.inf)])
+    gaps = abs(coordinates - bounds)
+    # One that is known only vaguely must also have come most of the way from its start.
+    has_come = gaps <= SOFTNESS * np.maximum(abs(space.start - bounds), space.pivots)
+    with np.errstate(invalid="ignore"):
+        is_beside = gaps * np.sqrt(abs(information.diagonal())) < BESIDE
+    return np.count_nonzero(has_come & is_beside, axis=0) > 0
 
 
 def _flat_direction(information: np.ndarray, curvature: np.ndarray, kept: np.ndarray) -> np.ndarray | None:

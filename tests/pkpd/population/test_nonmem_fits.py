@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 import pkpd
+from tests.pkpd.population_studies import fit_oral, oral
 from tests.pkpd.reference_fits import reference_fit
 
 pytestmark = [pytest.mark.slow, pytest.mark.filterwarnings("ignore::pkpd.ConvergenceWarning")]
@@ -41,3 +42,25 @@ def test_censored_subjects_have_nonmems_shares_and_the_singular_one_is_named():
     gaps = found.subjects.objective - run.individuals["OBJ"].to_numpy()
     assert abs(np.delete(gaps, 9)).max() < 1e-3
     assert pkpd.fit_population(run.model, run.records).objective < run.objective
+
+
+@pytest.mark.parametrize(
+    "start",
+    [
+        {"CL": 7.0, "V2": 90.0, "KA": 0.5, "Q": 12.0},
+        {"CL": 16.5, "V2": 9.3, "KA": 0.18, "Q": 22.5, "V3": 0.5},
+    ],
+    ids=["swapped rates", "vanishing compartment"],
+)
+def test_a_minimum_at_a_bound_is_left_for_a_lower_one(start):
+    run = reference_fit("oral2_block")
+    fit = pkpd.fit_population(run.model_at(run.initial | start), run.records, **run.options)
+    assert fit.converged
+    assert fit.objective == pytest.approx(run.objective, abs=1e-3)
+
+
+def test_a_lag_is_tried_between_other_samples():
+    records = reference_fit("warfarin_pk").records.assign(WT=70)
+    typical = {"CL": 0.13, "V": 8, "ADD": 0.3}
+    early, late = (fit_oral(oral.with_values(typical | {"LAG": lag}), records) for lag in (0.8, 1.3))
+    assert late.objective == pytest.approx(early.objective, abs=1e-3)
