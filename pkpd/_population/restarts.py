@@ -25,6 +25,8 @@ MOST_MOVES = 3
 HELD_STEPS = 3
 FREE_STEPS = 12
 """How many steps a start is given to get below the minimum."""
+COLLAPSE = 0.1
+"""No better timing lowers a residual SD to this share."""
 LEAST_JOURNEY = 0.5
 """A search that moved no parameter by so many `Units`, as in a bootstrap, is taken to have started well."""
 
@@ -58,9 +60,18 @@ class Restarts:
                 continue
             end = descend(self._objective, end, HELD_STEPS, held=k).evaluation
             end = descend(self._objective, end, FREE_STEPS).evaluation
-            if (end.impossible, end.value) < (here.impossible, here.value - DISTINCT):
+            is_lower = (end.impossible, end.value) < (here.impossible, here.value - DISTINCT)
+            if is_lower and not self._loses_an_error(descent, end):
                 return end
         return None
+
+    def _loses_an_error(self, descent: Descent, end: Evaluation) -> bool:
+        """Whether a residual SD is on its way to 0, where measured zeros make the objective fall for ever."""
+        space = self._objective.space
+        before = descent.evaluation.position.coordinates
+        is_error = space.even & np.array([name in space.spec.parameters for name in space.names])
+        is_error &= ~at_bound(space, before, descent.information)
+        return bool((abs(end.position.coordinates) < COLLAPSE * abs(before))[is_error].any())
 
     def _off_bounds(self, descent: Descent) -> Iterator[Move]:
         """Parameters at a bound go well inside. Where a variance is 0, its effect's mu goes both ways."""

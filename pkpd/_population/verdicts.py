@@ -7,7 +7,7 @@ import numpy as np
 from pkpd._design.uncertainty import entry_key
 from pkpd._population.question import Finding, Trouble
 from pkpd._population.space.space import ParameterSpace
-from pkpd._population.space.units import BESIDE, SOFTNESS, Units
+from pkpd._population.space.units import BESIDE, SOFTNESS, Units, vanished
 
 FLAT = 1e-3
 """A coordinate has no say if the curvature in its `Units` is less: its standard error is then 30 of them."""
@@ -54,7 +54,7 @@ def at_bound(space: ParameterSpace, coordinates: np.ndarray, information: np.nda
     has_come = gaps <= SOFTNESS * np.maximum(abs(space.start - bounds), space.pivots)
     with np.errstate(invalid="ignore"):
         is_beside = gaps * np.sqrt(abs(information.diagonal())) < BESIDE
-    return np.count_nonzero(has_come & is_beside, axis=0) > 0
+    return (np.count_nonzero(has_come & is_beside, axis=0) > 0) | vanished(space, coordinates)
 
 
 def _flat_direction(information: np.ndarray, curvature: np.ndarray, kept: np.ndarray) -> np.ndarray | None:
@@ -92,6 +92,8 @@ def findings_of(space: ParameterSpace, standing: Standing, estimates: np.ndarray
             what = "has a correlation of 1 or -1 with the others of its block. Drop a covariance"
         elif pivot and entry_key(name):
             what = "is 0, to within the precision of the fit. Set it to 0, or drop the effect"
+        elif space.even[k] and abs(estimates[k]) < BESIDE * abs(space.start[k]) ** (2 if pivot else 1):
+            what = "is at its bound of 0. Fix it there or, if zeros were measured, censor or drop those rows"
         else:
             what = f"is at a bound, at {estimates[k]:.4g}. Fix it there, or widen any bound that you set"
         findings.append(Finding(Trouble.AT_BOUND, (name,), f"{name} {what}."))

@@ -18,6 +18,16 @@ FEW_ERRORS = 3
 MANY_ERRORS = 30
 """A large exponent is a logarithm, unless its standard error shows that it has a small multiplier."""
 _TINY = np.finfo(float).tiny
+VANISHED = 1e-9
+"""Of an SD's start."""
+
+
+def vanished(space: ParameterSpace, coordinates: np.ndarray) -> np.ndarray:
+    """Whether each is an SD that counts as 0.
+
+    Where a 0 is both measured and predicted, the objective falls without limit as the additive error does.
+    """
+    return space.even & (abs(coordinates) < VANISHED * abs(space.start))
 
 
 class Units:
@@ -42,6 +52,10 @@ class Units:
         linear = np.where(is_entry, np.maximum(space.pivots, abs(coordinates)), offset)
         self._scale = np.where(space.multiplies, softness, linear)
         self._origin, lower, upper = self._stretched(np.array([coordinates, space.lower, space.upper]))
+        self._to_bounds = lower - self._origin, upper - self._origin
+        is_spent = vanished(space, coordinates)
+        lower = np.where(is_spent & (coordinates > 0), self._origin, lower)
+        upper = np.where(is_spent & (coordinates < 0), self._origin, upper)
         self._room = lower - self._origin, upper - self._origin
         self.sizes = self.sizes_at(coordinates)
 
@@ -53,7 +67,7 @@ class Units:
         return self._stretched(coordinates) - self._origin
 
     def room(self) -> tuple[np.ndarray, np.ndarray]:
-        """The `offsets` of the bounds."""
+        """The `offsets` of the bounds. An SD that has `vanished` may fall no further."""
         return self._room
 
     def moved(self, step: np.ndarray) -> np.ndarray:
@@ -61,11 +75,12 @@ class Units:
         space = self._space
         target = self._origin + step
         coordinates = self._scale * np.sinh(target, out=target.copy(), where=space.multiplies)
-        lower, upper = self.room()
+        lower, upper = self._to_bounds
         coordinates = np.where(
             step == 0, self._here, np.minimum(np.maximum(coordinates, space.lower), space.upper)
         )
-        coordinates = np.where(step <= lower, space.lower, np.where(step >= upper, space.upper, coordinates))
+        bounds = np.where(step < 0, space.lower, space.upper)
+        coordinates = np.where((step != 0) & ((step <= lower) | (step >= upper)), bounds, coordinates)
         return np.where(space.unsigned, np.copysign(coordinates, space.start), coordinates)
 
     def scaled(self, hessian: np.ndarray) -> np.ndarray:

@@ -48,7 +48,7 @@ def test_censored_subjects_have_nonmems_shares_and_the_singular_one_is_named():
     "start",
     [
         {"CL": 7.0, "V2": 90.0, "KA": 0.5, "Q": 12.0},
-        {"CL": 16.5, "V2": 9.3, "KA": 0.18, "Q": 22.5, "V3": 0.5},
+        {"CL": 16.5, "V2": 9.3, "KA": 0.18, "Q": 22.5, "V3": 33.8, "CL_SEX": 0.52, "CL_WT": 2.05},
     ],
     ids=["swapped rates", "vanishing compartment"],
 )
@@ -62,5 +62,12 @@ def test_a_minimum_at_a_bound_is_left_for_a_lower_one(start):
 def test_a_lag_is_tried_between_other_samples():
     records = reference_fit("warfarin_pk").records.assign(WT=70)
     typical = {"CL": 0.13, "V": 8, "ADD": 0.3}
-    early, late = (fit_oral(oral.with_values(typical | {"LAG": lag}), records) for lag in (0.8, 1.3))
+    starts = (oral.with_values(typical | {"LAG": lag}) for lag in (0.8, 1.8))
+    early, late = (fit_oral(start, records, fixed=["ADD"]) for start in starts)
     assert late.objective == pytest.approx(early.objective, abs=1e-3)
+
+
+def test_measured_zeros_that_draw_the_additive_error_to_zero_are_reported():
+    records = reference_fit("warfarin_pk").records.assign(WT=70)
+    fit = fit_oral(oral.with_values({"CL": 0.13, "V": 8, "ADD": 0.3, "LAG": 0.8}), records)
+    assert [problem.names for problem in fit.problems] == [("ADD",)]
