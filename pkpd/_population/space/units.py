@@ -79,8 +79,7 @@ class Units:
         coordinates = np.where(
             step == 0, self._here, np.minimum(np.maximum(coordinates, space.lower), space.upper)
         )
-        bounds = np.where(step < 0, space.lower, space.upper)
-        coordinates = np.where((step != 0) & ((step <= lower) | (step >= upper)), bounds, coordinates)
+        coordinates = np.where(step <= lower, space.lower, np.where(step >= upper, space.upper, coordinates))
         return np.where(space.unsigned, np.copysign(coordinates, space.start), coordinates)
 
     def scaled(self, hessian: np.ndarray) -> np.ndarray:
