@@ -113,11 +113,14 @@ class ModelFile:
             found = self._run and self._run.compare_pred(fitted)
         except DosekitError as reason:
             return [f"PRED cannot be compared with NONMEM's. {reason}"]
-        if not found:
+        if not found or not self._run:
             return []
+        has_estimates = any(path.suffix.lower() == ".ext" for path in self._run.files)
+        values = "our estimates" if fitted else "the initial values"
+        caveat = "" if has_estimates else f" With no .ext file, ours is at {values}."
         return [
             f"PRED differs from NONMEM's in {found.path.name} by at most {found.absolute:.2g}, or "
-            f"{found.relative:.2g} relatively, over {found.rows:,} observations."
+            f"{found.relative:.2g} relatively, over {found.rows:,} observations.{caveat}"
         ]
 
 
