@@ -21,6 +21,11 @@ def bounds_of(spec: Specification, stated: Bounds) -> dict[str, tuple[float, flo
     graph = compiler.Graph()
     results = dict(zip(spec.results, graph.replay(spec.tape), strict=True))
     one_signed = _parts(_one_signed(spec, graph, results), _PRODUCTS)
+    parameters = {graph.input(*spec.tape_input(name)) for name in spec.parameters}
+    for node in list(one_signed):
+        terms = {term for term in _parts([node], ("add",)) if term.op != "add"}
+        if terms <= parameters:  # as K10 + K12
+            one_signed |= terms
     bounds = {}
     for name, value in spec.parameters.items():
         low, high = stated.get(name, (-math.inf, math.inf))

@@ -96,9 +96,9 @@ def test_a_mistake_is_named(uncertainty, options, message):
     sigma=[[["S1"], ["S12", "S2"]]],
     aliases={"TVCL": "CL", "on_cl": "e"},
 )
-def rich(body, *, CL=1, KM=1, Q=1, V=1, SLOPE=1, ON_CL=1, W=0.2, S1=1, S12=0.5, S2=1, e, k1, k2):
+def rich(body, *, CL=1, KM=1, Q=1, R=1, V=1, SLOPE=1, ON_CL=1, W=0.2, S1=1, S12=0.5, S2=1, e, k1, k2):
     cp = body / V
-    outflow = CL * (1 + ON_CL) * np.exp(e + k1 + k2) * cp / (KM + cp) + Q * cp
+    outflow = CL * (1 + ON_CL) * np.exp(e + k1 + k2) * cp / (KM + cp) + (Q + R) * cp
     outputs = {"effect": W + SLOPE * cp}
     return pkpd.Equations({"body": -outflow}, outputs, {"effect": pkpd.Error(variance=S1 + 2 * S12 + S2)})
 
