@@ -55,7 +55,7 @@ class RiskOrder:
         weights = np.ones((self._patients, 1)) if weights is None else np.ascontiguousarray(weights, float)
         parts = int(self._part[-1]) + 1
         resamples = weights.shape[1]
-        entries = (self._patient, self._part, self._outcome, self._ends)
+        entries: list[np.ndarray] = [self._patient, self._part, self._outcome, self._ends]
         ranked = ffi.new("dk_ranking *", (len(self._part), parts, *map(c_array, entries)))
         areas = np.zeros((2, parts, resamples))
         totals = np.zeros(areas.shape)
