@@ -66,7 +66,6 @@ typedef struct {
     double *spacings;   /* [member][effect] */
     double *expansions; /* [member][dk_population_size] */
     uint8_t *status;    /* [member]: a dk_mode_status */
-    int64_t solves;     /* how often the engine ran a member */
     dk_poll poll;
 } dk_expanding;
 

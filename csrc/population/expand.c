@@ -150,7 +150,7 @@ static void learn_excess(const crowd *c, search *s, expansion e) {
     double *scratch = c->scratch;
     double *moved = take(&scratch, n);
     double *unexplained = take(&scratch, n);
-    multiply(n, n, c->work->factor, n, s->step, moved);
+    multiply_rows(n, n, c->work->factor, n, s->step, moved);
     for (int k = 0; k < n; k++) moved[k] *= s->fraction;
     double size_moved = 0;
     double size_unexplained = 0;
@@ -163,7 +163,7 @@ static void learn_excess(const crowd *c, search *s, expansion e) {
     }
     double product = dot(n, unexplained, moved);
     if (!(fabs(product) > LEAST_COSINE * sqrt(size_moved * size_unexplained))) return;
-    for (int k = 0; k < n; k++) add_multiple(n, unexplained[k] / product, unexplained, s->excess + k * n);
+    for (int k = 0; k < n; k++) accumulate(n, unexplained[k] / product, unexplained, s->excess + k * n);
 }
 
 /* Plans the step from the point. Returns whether the Hessian there, with its excess, is positive definite. */
@@ -184,15 +184,15 @@ static bool plan_step(const crowd *c, search *s) {
         }
     }
     to_standard(n, factor, s->gradient, gradient);
-    add_multiple(n, 1, s->point, gradient);
+    accumulate(n, 1, s->point, gradient);
     for (int k = 0; k < n; k++) s->step[k] = -gradient[k];
-    solve(n, root, s->step);
+    solve(n, root, s->step, s->step);
     s->slope = dot(n, gradient, s->step);
 
     /* The length goes by the information, which a corner does not inflate. */
     double *moved = take(&scratch, n);
-    multiply(n, n, factor, n, s->step, moved);
-    multiply(n, n, s->information, n, moved, scratch);
+    multiply_rows(n, n, factor, n, s->step, moved);
+    multiply_rows(n, n, s->information, n, moved, scratch);
     double in_prior_sds = dot(n, s->step, s->step);
     s->length = sqrt(in_prior_sds + dot(n, moved, scratch));
     s->fraction = fmin(1, fmax(LONGEST_STEP, sqrt(dot(n, s->point, s->point))) / sqrt(in_prior_sds));
@@ -201,7 +201,7 @@ static bool plan_step(const crowd *c, search *s) {
 
 static void aim(const crowd *c, search *s) {
     copy(c->p->effects, s->point, s->trial);
-    add_multiple(c->p->effects, s->fraction, s->step, s->trial);
+    accumulate(c->p->effects, s->fraction, s->step, s->trial);
 }
 
 /* Gives up stepping, and takes the expansion at the point. */
@@ -320,7 +320,7 @@ static dk_status take_round(crowd *c) {
     for (int64_t i = 0; i < c->active; i++) {
         search *s = &c->searches[i];
         double *effects = work->effects + s->member * n;
-        if (work->tolerance > 0) multiply(n, n, work->factor, n, s->trial, effects);
+        if (work->tolerance > 0) multiply_rows(n, n, work->factor, n, s->trial, effects);
         if (work->tolerance > 0 && s->whole) set_spacings(c, s);
         dk_stencil_place(p, s->whole, effects, work->spacings + s->member * n, c->inputs + lane, count);
         for (int j = dk_stencil_points(p, s->whole); j--; lane++) {
@@ -342,7 +342,6 @@ static dk_status take_round(crowd *c) {
     };
     dk_status status = dk_frozen_work(p->frozen, &batch);
     if (is_given_up(status)) return status;
-    work->solves += count;
 
     int64_t kept = 0;
     lane = 0;

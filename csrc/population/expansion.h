@@ -1,10 +1,12 @@
-/* The parts of an expansion, and the algebra of small matrices. All are stored by rows. */
+/* The parts of an expansion, and the algebra on them. Matrices are stored by rows. */
 #ifndef DK_POPULATION_EXPANSION_H
 #define DK_POPULATION_EXPANSION_H
+#include <float.h>
 #include <math.h>
 #include <stdbool.h>
 #include <string.h>
 
+#include "modes/matrices.h"
 #include "population/api.h"
 
 typedef struct {
@@ -33,34 +35,25 @@ static inline double *take(double **scratch, int64_t count) {
     return *scratch - count;
 }
 
-static inline void copy(int64_t count, const double *source, double *target) {
-    memcpy(target, source, (size_t)count * sizeof(double));
-}
-
 static inline void clear(int64_t count, double *target) { memset(target, 0, (size_t)count * sizeof(double)); }
 
-static inline double dot(int n, const double *x, const double *y) {
-    double sum = 0;
-    for (int i = 0; i < n; i++) sum += x[i] * y[i];
-    return sum;
-}
-
-static inline void add_multiple(int64_t n, double factor, const double *restrict x, double *restrict y) {
+/* y += factor x. */
+static inline void accumulate(int64_t n, double factor, const double *restrict x, double *restrict y) {
     for (int64_t i = 0; i < n; i++) y[i] += factor * x[i];
 }
 
 /* y = A x, for n columns of A, whose rows lie `stride` apart. */
-static inline void multiply(int rows, int n, const double *a, int stride, const double *x, double *y) {
+static inline void multiply_rows(int rows, int n, const double *a, int stride, const double *x, double *y) {
     for (int i = 0; i < rows; i++) y[i] = dot(n, a + i * stride, x);
 }
 
 /* y = L'x. */
 static inline void to_standard(int n, const double *factor, const double *x, double *y) {
     clear(n, y);
-    for (int i = 0; i < n; i++) add_multiple(i + 1, x[i], factor + i * n, y);
+    for (int i = 0; i < n; i++) accumulate(i + 1, x[i], factor + i * n, y);
 }
 
-/* The lower Cholesky factor of I + L'ML, where M's rows lie `stride` apart. It needs n * n of `scratch`.
+/* What `factorise` gives for I + L'ML, where M's rows lie `stride` apart. It needs n * n of `scratch`.
  * Returns whether there is one. */
 static inline bool posterior_root(int n, const double *factor, const double *m, int stride, double *scratch,
                                   double *root) {
@@ -68,29 +61,9 @@ static inline bool posterior_root(int n, const double *factor, const double *m, 
     clear(n * n, root);
     for (int k = 0; k < n; k++)
         for (int i = 0; i <= k; i++)
-            if (factor[k * n + i] != 0) add_multiple(i + 1, factor[k * n + i], scratch + k * n, root + i * n);
-    for (int i = 0; i < n; i++) {
-        double *row = root + i * n;
-        for (int j = 0; j < i; j++) row[j] = (row[j] - dot(j, row, root + j * n)) / root[j * n + j];
-        double rest = 1 + row[i] - dot(i, row, row);
-        if (!(rest > 0 && rest < INFINITY)) return false;
-        row[i] = sqrt(rest);
-    }
-    return true;
-}
-
-/* x becomes inv(R) x. */
-static inline void solve_lower(int n, const double *root, double *x) {
-    for (int i = 0; i < n; i++) x[i] = (x[i] - dot(i, root + i * n, x)) / root[i * n + i];
-}
-
-/* x becomes inv(RR') x. */
-static inline void solve(int n, const double *root, double *x) {
-    solve_lower(n, root, x);
-    for (int i = n; i--;) {
-        x[i] /= root[i * n + i];
-        for (int j = 0; j < i; j++) x[j] -= x[i] * root[i * n + j];
-    }
+            if (factor[k * n + i] != 0) accumulate(i + 1, factor[k * n + i], scratch + k * n, root + i * n);
+    for (int i = 0; i < n; i++) root[i * n + i] += 1;
+    return factorise(n, root, root, DBL_MIN);
 }
 
 /* The mode z that an expansion at `effects` predicts, once the parameters have changed by `change`, which may
@@ -108,12 +81,12 @@ static inline bool predict_mode(const dk_population *p, expansion e, const doubl
         if (!posterior_root(n, factor, hessian, stride, scratch, root)) return false;
     }
     double *pull = scratch;
-    multiply(n, n, hessian, stride, effects, pull);
-    add_multiple(n, -1, e.gradient, pull);
+    multiply_rows(n, n, hessian, stride, effects, pull);
+    accumulate(n, -1, e.gradient, pull);
     for (int x = n; change && x < p->directions; x++)
-        add_multiple(n, -change[x - n], hessian + x * stride, pull);
+        accumulate(n, -change[x - n], hessian + x * stride, pull);
     to_standard(n, factor, pull, z);
-    solve(n, root, z);
+    solve(n, root, z, z);
     return isfinite(dot(n, z, z));
 }
 

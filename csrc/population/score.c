@@ -30,19 +30,19 @@ static void move_expansion(scorer *s, const double *slopes, int64_t stride) {
     int m = s->p->directions;
     expansion e = s->e;
     double *change = s->scratch;
-    multiply(m, n, e.curvature, n, s->move, change);
-    for (int x = n; x < m; x++) add_multiple(n, s->move[x], e.curvature + x * n, change);
-    for (int x = 0; x < m; x++) add_multiple(n * n, s->move[x], e.slopes + x * n * n, e.hessian);
+    multiply_rows(m, n, e.curvature, n, s->move, change);
+    for (int x = n; x < m; x++) accumulate(n, s->move[x], e.curvature + x * n, change);
+    for (int x = 0; x < m; x++) accumulate(n * n, s->move[x], e.slopes + x * n * n, e.hessian);
     for (int x = 0; slopes && x < m; x++) {
         if (s->move[x] == 0) continue;
         expansion slope = expansion_at(s->p, slopes + x * stride);
-        if (x >= n) add_multiple(m - n, s->move[x], slope.gradient + n, change + n);
-        add_multiple(m * n, s->move[x], slope.curvature, e.curvature);
-        add_multiple(m * n * n, s->move[x], slope.slopes, e.slopes);
+        if (x >= n) accumulate(m - n, s->move[x], slope.gradient + n, change + n);
+        accumulate(m * n, s->move[x], slope.curvature, e.curvature);
+        accumulate(m * n * n, s->move[x], slope.slopes, e.slopes);
     }
     e.head[DK_EXPANSION_LOSS] += dot(m, e.gradient, s->move) + 0.5 * dot(m, change, s->move);
-    add_multiple(m, 1, change, e.gradient);
-    add_multiple(n, 1, s->move, s->effects);
+    accumulate(m, 1, change, e.gradient);
+    accumulate(n, 1, s->move, s->effects);
 }
 
 /* The z for which L z is `effects`. */
@@ -60,8 +60,8 @@ static bool find_mode(scorer *s, const double *parameter_change) {
     if (!predict_mode(s->p, s->e, s->effects, parameter_change, factor, s->scratch, s->true_root, s->z))
         return false;
     clear(s->p->directions, s->move);
-    multiply(n, n, factor, n, s->z, s->move);
-    add_multiple(n, -1, s->effects, s->move);
+    multiply_rows(n, n, factor, n, s->z, s->move);
+    accumulate(n, -1, s->effects, s->move);
     if (parameter_change) copy(s->p->directions - n, parameter_change, s->move + n);
     return true;
 }
@@ -74,9 +74,9 @@ static double invert_hessian(scorer *s) {
     double half_log_determinant = 0;
     copy(n * n, factor, s->gain);
     for (int k = 0; k < n; k++) {
-        half_log_determinant += log(s->root[k * n + k]);
-        solve(n, s->root, s->gain + k * n);
-        multiply(n, n, factor, n, s->gain + k * n, s->covariance + k * n);
+        half_log_determinant -= log(s->root[k * n + k]);
+        solve(n, s->root, s->gain + k * n, s->gain + k * n);
+        multiply_rows(n, n, factor, n, s->gain + k * n, s->covariance + k * n);
     }
     return half_log_determinant;
 }
@@ -88,9 +88,9 @@ static void conditional_slopes(scorer *s, bool is_pinned) {
     expansion e = s->e;
     for (int x = 0; x < m; x++) s->by_direction[x] = 0.5 * dot(n * n, s->covariance, e.slopes + x * n * n);
     to_standard(n, s->work->factor, s->by_direction, s->adjoint);
-    solve(n, s->true_root, s->adjoint);
+    solve(n, s->true_root, s->adjoint, s->adjoint);
     if (is_pinned) clear(n, s->adjoint);
-    multiply(n, n, s->work->factor, n, s->adjoint, s->scratch);
+    multiply_rows(n, n, s->work->factor, n, s->adjoint, s->scratch);
     for (int x = 0; x < m; x++) s->by_direction[x] += e.gradient[x] - dot(n, e.curvature + x * n, s->scratch);
 }
 
@@ -102,7 +102,7 @@ static double first_order_slopes(scorer *s) {
     for (int x = 0; x < s->p->directions; x++) {
         s->by_direction[x] = e.gradient[x] + dot(n, e.curvature + x * n, mode);
         if (x < n) continue;
-        multiply(n, n, e.slopes + x * n * n, n, mode, s->scratch);
+        multiply_rows(n, n, e.slopes + x * n * n, n, mode, s->scratch);
         s->by_direction[x] +=
             0.5 * (dot(n * n, s->covariance, e.slopes + x * n * n) + dot(n, s->scratch, mode));
     }
@@ -117,13 +117,13 @@ static void chain_to_coordinates(const scorer *s, int64_t member, double *gradie
     int size = work->coordinates;
     clear(size, gradient);
     for (int x = n; x < s->p->directions; x++)
-        add_multiple(size, s->by_direction[x], work->parameter_slopes + (x - n) * size, gradient);
+        accumulate(size, s->by_direction[x], work->parameter_slopes + (x - n) * size, gradient);
     for (int k = 0; k < n; k++) {
-        add_multiple(size, s->by_direction[k], work->centre_slopes + (member * n + k) * size, gradient);
+        accumulate(size, s->by_direction[k], work->centre_slopes + (member * n + k) * size, gradient);
         for (int l = 0; l <= k; l++) {
             double by_entry = s->by_direction[k] * s->z[l] - s->e.gradient[k] * s->adjoint[l];
             for (int j = 0; j < n; j++) by_entry += s->e.hessian[k * n + j] * s->gain[j * n + l];
-            add_multiple(size, by_entry, work->factor_slopes + (k * n + l) * size, gradient);
+            accumulate(size, by_entry, work->factor_slopes + (k * n + l) * size, gradient);
         }
     }
 }
@@ -138,7 +138,7 @@ static void marginal_information(scorer *s, double *out) {
     for (int x = 0; x < m; x++) {
         double *absorbed = s->scratch + x * n;
         to_standard(n, s->work->factor, information + x * m, absorbed);
-        solve_lower(n, s->root, absorbed);
+        solve_lower(n, s->root, absorbed, absorbed);
         for (int y = 0; y <= x; y++) out[y * m + x] = out[x * m + y] -= dot(n, absorbed, s->scratch + y * n);
     }
 }

@@ -204,7 +204,7 @@ bool dk_stencil_read(const dk_population *p, bool whole, sampled_points points, 
         for (int y = 0; y < x; y++) e.information[y * m + x] = e.information[x * m + y];
     if (whole) {
         complete(p, s.gradients, spacings, s.per_spacing, e);
-        add_multiple(size, 1, s.broken.head, e.head);
+        accumulate(size, 1, s.broken.head, e.head);
     }
     double sum = 0;
     for (int64_t i = 0; i < size; i++) sum += e.head[i];
