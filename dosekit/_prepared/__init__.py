@@ -1,1 +1,1 @@
-"""The prepared call: one class over any solver that keeps to `contract.py`, and its bridges to other libraries."""
+"""The prepared call: one class over any solver that keeps to `contract.py`, and its bridges to libraries."""
