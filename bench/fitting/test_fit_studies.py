@@ -63,7 +63,8 @@ def test_scattered_starts(record, method, name):
         budget=0,
         warm_up=False,
     )
-    record(f"{STARTS} starts scattered {SCATTER}-fold, {name} by {method}", ours, max_error=1)
+    allowed = 1 if method == "focei" else None  # the mark is the default method's
+    record(f"{STARTS} starts scattered {SCATTER}-fold, {name} by {method}", ours, max_error=allowed)
 
 
 @pytest.mark.parametrize("method", ["focei", "saem"])

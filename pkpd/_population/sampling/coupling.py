@@ -16,9 +16,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-CENTRED_BELOW = 0.8
+CENTRED_BELOW = 0.85
 """An effect is centred if its posterior variance is less than this share of the prior's, on average. EM's
-error in its variance then falls by at least 4% an iteration."""
+error in its variance then falls by at least 2% an iteration."""
 
 
 class Standpoint(NamedTuple):
@@ -71,7 +71,7 @@ class Coupling(NamedTuple):
     @classmethod
     def of(cls, here: Standpoint, root: np.ndarray, is_loose: np.ndarray, spreads: list[int]) -> "Coupling":
         """With no shifts. `root` is the proposals', and `is_loose` marks the parameters outside any mu."""
-        openness = (np.diagonal(root, axis1=1, axis2=2) ** 2).mean(axis=0)
+        openness = (root**2).sum(axis=2).mean(axis=0)
         has_mu = np.isfinite(here.mu_slopes).all(axis=(0, 2))
         centred = (openness < CENTRED_BELOW) & has_mu & (here.factor.diagonal() != 0)
         # An effect that is not centred moves with the z of each effect before it in its block.

@@ -23,19 +23,23 @@ from pkpd._population.space.units import Units
 SETTLED = 0.02
 """The search ends when it promises less. The estimates are then within a fifth of a standard error of the
 minimum, all together."""
+SETTLED_EACH = 0.004
+"""Or less than this for each coordinate, if that is more. The draws' noise moves the minimum about as far."""
 NEAR = 0.25
-"""A search whose steps fail, as they do in noise, counts as ended if it promises less than this."""
+"""A search whose steps fail, as they do in noise, counts as ended if it promises at most this much more."""
 SAME_HESSIAN = 0.1
 """A Hessian serves for the standard errors of a point that is no further from its own."""
 
 MOST_STEPS = 40
 SCORING_STEPS = 8
-"""Those taken before the sampled Hessian is called for."""
+"""The sampled Hessian is called for after these, or after one that falls short of its promise."""
 MOST_HESSIANS = 5
 LONGEST_STEP = 1.0
 """In `Units`."""
-SAME_PROPOSALS = 0.25
-"""In `Units`: how far the proposals are carried before they are fitted again."""
+NEAR_PROPOSALS = 0.2
+"""Proposals serve within this squared distance, in one subject's information,"""
+SAME_PROPOSALS = 0.6
+"""while no factor or SD has moved by more of its `Units`."""
 COLLAPSING = 0.6
 """An SD is tried at 0 if a step would take this share off it."""
 COLLAPSED = 1e-3
@@ -67,6 +71,7 @@ class NewtonSearch:
         self._radius = LONGEST_STEP
         self._may_land = True
         self._hessians = 0
+        self._negligible = max(SETTLED, SETTLED_EACH * len(self._space))
         self._adapted_at = self._hessian_at = start.coordinates
         position = self._space.at(start.coordinates)
         self._accept(self._e_step(position, self._adapted(position, None)))
@@ -79,9 +84,10 @@ class NewtonSearch:
             _, self.promised = self._planned(units, LONGEST_STEP)
             step, fall = self._planned(units, self._radius)
             landing = self._landing(units, step)
-            is_over = (fall < SETTLED and landing is None) or self.steps >= min(limit, MOST_STEPS)
-            self.is_settled = self.promised < (NEAR if fall < SETTLED else SETTLED)
-            is_slow = self.steps < limit and (not self.is_settled if is_over else self.steps == SCORING_STEPS)
+            is_over = (fall < self._negligible and landing is None) or self.steps >= min(limit, MOST_STEPS)
+            self.is_settled = self.promised < self._negligible + NEAR * (fall < self._negligible)
+            is_misled = self.steps >= SCORING_STEPS or self._radius < LONGEST_STEP
+            is_slow = self.steps < limit and (not self.is_settled if is_over else is_misled)
             if (is_slow or (is_over and wants_hessian)) and self._needs_hessian(is_over):
                 self._take_hessian()
             elif is_over:
@@ -126,15 +132,12 @@ class NewtonSearch:
         position = self._space.at(units.moved(step) if landing is None else landing)
         achieved = -np.inf
         if np.isfinite(position.factor).all():
-            is_far = (
-                abs(units.offsets(position.coordinates) - units.offsets(self._adapted_at)).max()
-                > SAME_PROPOSALS
-            )
+            is_far = self._outruns_proposals(units, position.coordinates)
             there = self._e_step(
                 position, self._adapted(position, self.here.beliefs) if is_far else self.here.beliefs
             )
             achieved = _achieved(self.here, there)
-            if achieved > -np.inf:
+            if achieved > -np.inf and not is_far:  # other proposals have other noise
                 self._secants.learn(self.here, there)
         if achieved > (0 if landing is None else -SETTLED):
             self._accept(there)
@@ -145,6 +148,13 @@ class NewtonSearch:
             self._radius = abs(step).max() / 4
         else:
             self._may_land = False
+
+    def _outruns_proposals(self, units: Units, coordinates: np.ndarray) -> bool:
+        """They are carried if they can be, since new ones change the noise and set the search back."""
+        gap = coordinates - self._adapted_at
+        of_factors = (units.offsets(coordinates) - units.offsets(self._adapted_at))[self._space.multiplies]
+        is_distant = gap @ self.information @ gap > NEAR_PROPOSALS * self._sampler.size
+        return bool(is_distant or (abs(of_factors) > SAME_PROPOSALS).any())
 
     def _accept(self, there: EStep) -> None:
         self.here = there
@@ -163,7 +173,7 @@ class NewtonSearch:
         if self.hessian is None:
             return len(self._space) > 0
         gap = self.here.position.coordinates - self._hessian_at
-        has_moved = abs(gap @ self.hessian.matrix @ gap) / 2 > SAME_HESSIAN
+        has_moved = abs(gap @ self.hessian.matrix @ gap) / 2 > SAME_HESSIAN + self._negligible
         return is_over and has_moved and self._hessians < MOST_HESSIANS
 
     def _take_hessian(self) -> None:

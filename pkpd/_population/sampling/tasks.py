@@ -3,6 +3,7 @@
 Values and derivatives are those of half the objective, by subject, given the panel's class.
 """
 
+import math
 from collections import defaultdict
 from typing import NamedTuple
 
@@ -21,7 +22,9 @@ CURVATURE_STEP = 0.3
 """Wide, since a single draw's deviance has all the solver's error."""
 
 PILOT_DRAWS = 128
-"""For each round of fitting the proposals to their posteriors' moments."""
+"""For each round of fitting the proposals to their posteriors' moments,"""
+PILOT_EFFECTS = 4
+"""and for each so many effects."""
 LEAST_ROUNDS = 2
 MOST_ROUNDS = 6
 GOOD_SHARE = 0.1
@@ -29,8 +32,8 @@ GOOD_SHARE = 0.1
 WIDENING = 0.55
 """The proposals' SDs are raised by this share over the root of the number of effects. On the reference fits
 that halves the variance of the second moments, which the tails decide."""
-INERTIA = 3
-"""The proposal so far counts as so many draws for each effect, lest a few lucky ones narrow it."""
+INERTIA = 2.5
+"""The proposal so far counts as so many draws for each entry of its covariance, against their noise."""
 
 
 class PanelBelief(NamedTuple):
@@ -100,9 +103,11 @@ def adapted(
     here = panel.standpoint(position)
     carried = _carried(earlier, here)
     proposal = panel.approximation(here, carried.proposal.mean if carried else None)
-    inertia = INERTIA * len(here.factor)
+    size = len(here.factor)
+    inertia = INERTIA * size * (size + 1) / 2
+    count = PILOT_DRAWS * math.ceil(size / PILOT_EFFECTS)
     for rounds in range(1, MOST_ROUNDS + 1):
-        pilot = _integrals(panel, here, _widened(proposal), keyed.bits(seeds, rounds), PILOT_DRAWS)
+        pilot = _integrals(panel, here, _widened(proposal), keyed.bits(seeds, rounds), count)
         share = (pilot.effective / (pilot.effective + inertia))[:, None]
         gap = pilot.mean - proposal.mean
         before = (
@@ -110,7 +115,7 @@ def adapted(
         )
         covariance = before + share[:, None] * (pilot.covariance - before)
         proposal = Proposals(proposal.mean + share * gap, _root_of(covariance))
-        if rounds >= LEAST_ROUNDS and pilot.effective.min() >= GOOD_SHARE * PILOT_DRAWS:
+        if rounds >= LEAST_ROUNDS and pilot.effective.min() >= GOOD_SHARE * count:
             break
     return PanelBelief(here, _widened(proposal), proposal.mean, _coupled(panel, here, proposal, reaches))
 
