@@ -29,7 +29,7 @@ MODE_ERROR = 0.1
 
 # Falls in half the objective, for each subject. They were chosen on scattered starts of the reference fits.
 MEANS_FAR_OFF = 1.0
-LONG_STEP = 0.3
+LONG_STEP = 1.0
 
 SINGULAR_WIDTH = 20
 """Laplace's objective falls without limit as a subject's Hessian becomes singular. A search is drawn into
@@ -86,7 +86,7 @@ def descend(
             step = model.step(radius)
         step = _means_first(objective, model, step, radius)
         promised = model.fall(step)
-        trial = _trial(objective, here, units.moved(step), promised)
+        trial = _trial(objective, here, units.moved(step), promised, _is_long(objective, model, step))
         achieved = _achieved(objective, here, trial)
         if trial.impossible == here.impossible:
             curvature.learn(here, trial)
@@ -112,11 +112,18 @@ def _means_first(objective: Objective, model: Quadratic, step: np.ndarray, radiu
     return without if model.fall(without) > enough else step
 
 
-def _trial(objective: Objective, here: Evaluation, coordinates: np.ndarray, promised: float) -> Evaluation:
+def _is_long(objective: Objective, model: Quadratic, step: np.ndarray) -> bool:
+    """Whether it moves the parameters far. The variances do not count."""
+    own = step * (objective.space.pivots == 0)
+    return bool(own @ model.hessian @ own / 2 > LONG_STEP * objective.size)
+
+
+def _trial(
+    objective: Objective, here: Evaluation, coordinates: np.ndarray, promised: float, is_long: bool
+) -> Evaluation:
     """After a long step the modes are sought from 0, so that none keeps to a basin of the start's."""
-    for_each = max(promised, 0) / objective.size
-    tolerance = min(max(math.sqrt(MODE_SHARE * for_each), TIGHT), LOOSE)
-    return objective.at(coordinates, here if for_each < LONG_STEP else None, tolerance)
+    tolerance = min(max(math.sqrt(MODE_SHARE * max(promised, 0) / objective.size), TIGHT), LOOSE)
+    return objective.at(coordinates, None if is_long else here, tolerance)
 
 
 def _achieved(objective: Objective, here: Evaluation, trial: Evaluation) -> float:
