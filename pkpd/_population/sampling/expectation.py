@@ -39,7 +39,7 @@ class Drawing(NamedTuple):
     """How an E step draws, as in `tasks.expected`. Arrays are (subject, class)."""
 
     seeds: np.ndarray
-    count: int
+    draws: int
     retained: np.ndarray | None = None
 
 
@@ -57,7 +57,7 @@ def e_step(
     def arguments(k: int, seat: Seat) -> tuple[object, ...]:
         own = (seat.subjects, seat.class_index)
         retained = None if drawing.retained is None else drawing.retained[own]
-        return position, reaches, beliefs[k], weights[own], drawing.seeds[own], drawing.count, retained
+        return position, reaches, beliefs[k], weights[own], drawing.seeds[own], drawing.draws, retained
 
     found = sampler.each(tasks.expected, arguments)
     values, classes = sampler.mixed(position, sampler.gathered([each.values for each in found]))

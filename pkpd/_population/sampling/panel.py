@@ -198,4 +198,4 @@ def _root_of_inverse(information: np.ndarray) -> np.ndarray:
     """A lower triangular one, for matrices that are at least the identity but may be too steep to invert."""
     curvatures, axes = np.linalg.eigh(information)
     root = axes / np.sqrt(np.maximum(curvatures, 1))[:, None]
-    return np.linalg.qr(root.swapaxes(1, 2), mode="r").swapaxes(1, 2)
+    return np.asarray(np.linalg.qr(root.swapaxes(1, 2), mode="r")).swapaxes(1, 2)
