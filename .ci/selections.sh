@@ -3,7 +3,7 @@
 QUICKLY=(-q -n 2 --dist loadfile --durations=5 -m "not slow and not subprocess")
 
 # How far another platform's results may be from Linux's. Their C libraries round differently, and the risk
-# model is fitted in single precision. All else agrees to about 1e-11.
+# model is fitted in single precision. All else agrees to 1e-10.
 ROUNDING=1e-6
 
 # Whatever runs our C or generated code, without the files that spend their time in Python or in training.
