@@ -5,7 +5,7 @@ OTHER_PYTHON=3.12  # on Windows and arm64
 
 # For the tests that run on other platforms and Pythons, where JAX, PyTorch and Dask are left out.
 TEST_LIBRARIES=(hypothesis mpmath pymittagleffler pytest pytest-xdist scikit-learn)
-FILE_LIBRARIES=(polars pyarrow)
+MORE_LIBRARIES=(polars pyarrow statsmodels) # which the few tests on arm64 do without
 
 dist=$work/source/dist
 tools=$work/tools/bin
@@ -105,7 +105,8 @@ lowest_environment() {
 newest_environment() {
     need wheels
     conda_python "$work/newest" linux-64 "python=$NEWEST_PYTHON"
-    "$tools/uv" pip install --python "$work/newest/bin/python" "$dist"/*manylinux*x86_64.whl "${TEST_LIBRARIES[@]}"
+    "$tools/uv" pip install --python "$work/newest/bin/python" --only-binary :all: "$dist"/*manylinux*x86_64.whl \
+        "${TEST_LIBRARIES[@]}" "${MORE_LIBRARIES[@]}"
 }
 
 windows_environment() {
@@ -113,7 +114,7 @@ windows_environment() {
     local python=$work/windows
     conda_python "$python" win-64 "python=$OTHER_PYTHON"
     install_for x86_64-pc-windows-msvc "$python/Lib/site-packages" "$dist"/*win_amd64.whl \
-        "${TEST_LIBRARIES[@]}" "${FILE_LIBRARIES[@]}"
+        "${TEST_LIBRARIES[@]}" "${MORE_LIBRARIES[@]}"
     wine winecfg -v win10
     # Two things that Wine 8 cannot serve.
     rm "$python/DLLs/_wmi.pyd"

@@ -25,7 +25,7 @@ WINDOWS_TESTS=(
     tests/dosekit/{solvers,features,prepared,tables,test_cli.py,test_storage.py,test_summary.py}
     tests/faults/test_{cache,concurrency,interrupt}.py
     tests/fracsim/{test_*.py,memory}
-    tests/pkpd/{dosing,population,endpoints,estimate/test_posterior.py}
+    tests/pkpd/{dosing,population,endpoints,estimate/test_posterior.py,results/test_saved.py}
     --ignore=tests/dosekit/prepared/test_jax.py
     tests/mcrpc/test_{learners,scores,saving}.py
 )
