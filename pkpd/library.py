@@ -40,7 +40,7 @@ _SHARPNESS = 20.0
 
 
 def _concentration(
-    ddt: dict[str, Expression], cp: Expression, sd: Expression, **modifiers: dict[str, Expression]
+    ddt: dict[str, Expression], cp: Expression, sd: Expression, **modifiers: Expression
 ) -> Equations:
     return Equations(ddt, {"cp": cp}, {"cp": Error(proportional_sd=sd)}, **modifiers)
 

@@ -144,7 +144,7 @@ class FreeInputs:
                 raise InputError(f"A dose is per {name!r}. Give that in subjects, or name it in inputs.")
             if name not in self.names:
                 scales[k] = checks.floats(
-                    self._design.spec.shown(name, values[name]), f"per={name}", minimum=0
+                    self._design.spec.shown(name, np.asarray(values[name])), f"per={name}", minimum=0
                 )
         return scales if len(scales) else None
 

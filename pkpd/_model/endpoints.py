@@ -1,6 +1,6 @@
 """How an output is observed: with a normal error, or by a likelihood.
 
-Each of these classes gives its `parts`, which become labelled results of the model's tape.
+Each of these classes gives its `_parts`, which become labelled results of the model's tape.
 """
 
 from collections.abc import Collection, Mapping, Sequence
@@ -123,7 +123,7 @@ class Error(SuggestsKeywords):
             elif isinstance(value, int | float) and part in (*SPREADS, "lloq"):
                 checks.number(value, part, minimum=0)
 
-    def parts(self) -> dict[str, Expression]:
+    def _parts(self) -> dict[str, Expression]:
         parts = {part: value for part, value in vars(self).items() if value is not None}
         for scale in ("logit", "probit"):
             if scale in parts:
@@ -158,10 +158,10 @@ class Likelihood(SuggestsKeywords):
         if self.first is not None:
             _check_first(self.first)
 
-    def prediction(self) -> Expression:
+    def _prediction(self) -> Expression:
         return np.exp(self.log) if self.value is None else self.value
 
-    def parts(self) -> dict[str, Expression]:
+    def _parts(self) -> dict[str, Expression]:
         parts = {"log_likelihood": np.log(self.value) if self.log is None else self.log}
         optional = {"draw": self.draw, "first": self.first}
         return parts | {part: value for part, value in optional.items() if value is not None}
@@ -179,12 +179,12 @@ class Binary(SuggestsKeywords):
         if isinstance(self.probability, int | float) and not 0 <= self.probability <= 1:
             raise InputError(f"probability must be from 0 to 1, but it is {self.probability:g}.")
 
-    def prediction(self) -> Expression:
+    def _prediction(self) -> Expression:
         return self.probability if self.logit is None else _expit(self.logit)
 
-    def parts(self) -> dict[str, Expression]:
+    def _parts(self) -> dict[str, Expression]:
         of_zero = 1 - self.probability if self.logit is None else _expit(-self.logit)
-        return {probability_part(0): of_zero, probability_part(1): self.prediction()}
+        return {probability_part(0): of_zero, probability_part(1): self._prediction()}
 
 
 @dataclass(eq=False)
@@ -211,10 +211,10 @@ class Ordinal(SuggestsKeywords):
             )
         _check_first(self.first)
 
-    def prediction(self) -> Expression:
+    def _prediction(self) -> Expression:
         return sum(k * probability for k, probability in enumerate(self._probabilities(), self.first))
 
-    def parts(self) -> dict[str, Expression]:
+    def _parts(self) -> dict[str, Expression]:
         return {probability_part(k): x for k, x in enumerate(self._probabilities(), self.first)}
 
     def _probabilities(self) -> Sequence[Expression]:
@@ -233,10 +233,10 @@ class Poisson(SuggestsKeywords):
 
     mean: Expression
 
-    def prediction(self) -> Expression:
+    def _prediction(self) -> Expression:
         return self.mean
 
-    def parts(self) -> dict[str, Expression]:
+    def _parts(self) -> dict[str, Expression]:
         return {"count_mean": self.mean, "dispersion": 0.0}
 
 
@@ -247,10 +247,10 @@ class NegativeBinomial(SuggestsKeywords):
     mean: Expression
     dispersion: Expression
 
-    def prediction(self) -> Expression:
+    def _prediction(self) -> Expression:
         return self.mean
 
-    def parts(self) -> dict[str, Expression]:
+    def _parts(self) -> dict[str, Expression]:
         return {"count_mean": self.mean, "dispersion": self.dispersion}
 
 
@@ -271,10 +271,10 @@ class TimeToEvent(SuggestsKeywords):
     cumulative: Expression = None
     repeated: bool = False
 
-    def prediction(self) -> Expression:
+    def _prediction(self) -> Expression:
         return self.hazard
 
-    def parts(self) -> dict[str, Expression]:
+    def _parts(self) -> dict[str, Expression]:
         parts = {"hazard": self.hazard}
         if self.cumulative is not None:
             parts["cumulative_hazard"] = self.cumulative

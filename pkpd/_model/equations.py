@@ -103,9 +103,9 @@ def labelled(equations: Equations, compartments: tuple[str, ...], model_name: st
                 f"not {type(error).__name__}."
             )
         elif name not in equations.outputs:
-            results[name, "output"] = error.prediction()
+            results[name, "output"] = error._prediction()
     for name, error in equations.error.items():
-        for part, value in error.parts().items():
+        for part, value in error._parts().items():
             results[name, part] = value
     for part in ("lag", "bioavailability", "rate", "duration"):
         for name, value in getattr(equations, part).items():

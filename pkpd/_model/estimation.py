@@ -63,6 +63,7 @@ class WishartPrior:
 
     @property
     def covariance(self) -> Omega:
+        """The `mode`, as a matrix with names."""
         return Omega.of(self.mode)
 
 

@@ -6,7 +6,7 @@ A listing says the same as the tape, but is never run. Each of its definitions r
 import functools
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -133,6 +133,7 @@ def computed(function: str, operands: Sequence[compiler.Expr]) -> compiler.Expr:
 def _recorded(function: str, count: int) -> tuple[list[Entry], int]:
     tape = Tape()
     operands = [Proxy(tape, tape.add(("input", k))) for k in range(count)]
-    result = (np.where if function == "where" else UFUNCS[function])(*operands)
+    apply: Callable[..., Any] = np.where if function == "where" else UFUNCS[function]
+    result = apply(*operands)
     entries = [("literal", tape.captured[x[1]]) if x[0] == "captured" else x for x in tape.entries]
     return entries, result.position

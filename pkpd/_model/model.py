@@ -4,7 +4,7 @@ import functools
 import inspect
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from types import EllipsisType, MappingProxyType
-from typing import TypedDict, Unpack, overload
+from typing import Any, TypedDict, Unpack, overload
 
 import cloudpickle
 import numpy as np
@@ -76,7 +76,7 @@ class Model:
         omega: OmegaLike | None = None,
         iov: OmegaLike | None = None,
         categories: Categories | None = None,
-        **options: object,
+        **options: Any,
     ) -> None:
         if not callable(function) or isinstance(function, Model):
             raise InputError(

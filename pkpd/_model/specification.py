@@ -366,7 +366,9 @@ class Specification(Declaration):
         guard. Only the states and the `quantities` count: by default, the outputs and their errors.
         `negative` names the inputs that are below 0 for some patient, besides those whose defaults are.
         """
-        asked = (*self.outputs, *self._error_labels) if quantities is None else tuple(quantities)
+        asked: tuple[Quantity, ...] = (
+            (*self.outputs, *self._error_labels) if quantities is None else tuple(quantities)
+        )
         key = (tuple(effects), asked, frozenset(negative))
         if key not in self._corners:
             self._corners[key] = self._has_corners(*key)

@@ -21,6 +21,8 @@ from pkpd._population.space.formulas import Formulas, ModelGraph
 from pkpd._population.space.roles import Roles, roles_of
 from pkpd._population.space.space import ParameterSpace, Position
 
+MAX_EFFECTS = 64
+"""Of one patient, with those of each occasion. The work grows as their fourth power. The manual states it."""
 _MODELS_KEPT = 32
 """How many models' graphs stay in memory, so that a refit need not analyse its own again."""
 
@@ -99,6 +101,7 @@ class StudyPopulation:
         self.occasions = (
             Occasions(spec.name, records, question.occasions or spec.occasions) if self.within else None
         )
+        self._check_size()
         of_record = None if self.occasions is None else self.occasions.of_record
         self.reading = Reading(question.carry, from_columns, of_record)
         self.whole_design = Design.of_records(spec, records, self.reading)
@@ -181,6 +184,14 @@ class StudyPopulation:
         slopes = slopes @ position.value_slopes
         with np.errstate(all="ignore"):
             return np.log(shares), np.where(shares[..., None] > 0, slopes / shares[..., None], 0.0)
+
+    def _check_size(self) -> None:
+        occasions = 0 if self.occasions is None else int(np.diff(self.occasions.start).max())
+        if (count := len(self.between) + occasions * len(self.within)) > MAX_EFFECTS:
+            raise InputError(
+                f"A patient has {count} random effects, with those of each occasion, and a population fit "
+                f"takes at most {MAX_EFFECTS}. Merge occasions, or set some variances to 0."
+            )
 
     def _strata(self, design: Design) -> list[Stratum]:
         spec = self.spec

@@ -15,6 +15,7 @@ from dosekit import ode
 from dosekit._compiler.codegen import cache as _cache
 from dosekit._compiler.codegen import fingerprint
 from dosekit._compiler.codegen import library as _library
+from dosekit._engine import routing as _routing
 from dosekit._engine import system as _system
 from fracsim._solver import model as fractional_model
 
@@ -30,6 +31,7 @@ def cache(tmp_path, monkeypatch):
     """An empty folder on disk, and nothing in memory."""
     monkeypatch.setenv("DOSEKIT_CACHE", str(tmp_path / "cache"))
     monkeypatch.setattr(_system, "_forms", {})
+    monkeypatch.setattr(_routing, "_routers", {})
     return tmp_path / "cache"
 
 
@@ -41,8 +43,13 @@ def compiled(monkeypatch):
     return calls
 
 
-def solve_afresh(states=1):
+def forget_forms():
     _system._forms.clear()
+    _routing._routers.clear()
+
+
+def solve_afresh(states=1):
+    forget_forms()
     assert ode.solve(lambda t, y: -y * y, (0, 1), np.ones(states)).y[0, -1] == pytest.approx(0.5, rel=1e-5)
 
 
@@ -224,12 +231,13 @@ def test_code_loads_where_the_free_pages_are_gigabytes_apart():
     code = """
 import ctypes, mmap
 from dosekit import ode
-from dosekit._engine import system as _system
+from dosekit._engine import routing as _routing, system as _system
 import numpy as np
 
 def solve(kept=[]):
     kept.append(_system._forms.copy())  # so that their pages stay taken
     _system._forms.clear()
+    _routing._routers.clear()
     return ode.solve(lambda t, y: -np.tanh(y), (0, 1), [1.0]).y[0, -1]
 
 first, libc, gap = solve(), ctypes.CDLL(None), 3 * 2**30

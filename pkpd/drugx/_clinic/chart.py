@@ -1,55 +1,34 @@
 """What the clinic knows of its patients, and the observations that are made of it."""
 
 from dataclasses import dataclass
-from typing import NamedTuple, Self
+from typing import Self
 
 import numpy as np
 
-from dosekit._runtime.jit import checked_jit, subroutine
+from pkpd.drugx._clinic.columns import ChartArrays
 from pkpd.drugx._clinic.model import (
-    DAYS,
     DECISIONS,
-    DOSES,
     INDUCTION,
     INTERVALS,
-    LLOQ,
     TARGET,
     VISITS,
-    Values,
 )
-from pkpd.drugx._clinic.patients import COVARIATES, SPREAD, TYPICAL, Patients
+from pkpd.drugx._clinic.patients import Patients
+from pkpd.drugx._clinic.profiles import COVARIATES
 from pkpd.drugx._clinic.rows import PatientArrays
+from pkpd.drugx._clinic.scales import log_trough, scaled_covariates
 
 OBSERVATIONS = 16
 HISTORY = 47
 
-# Observations are scaled to a size of about 1. These scales are the published study's,
-_USUAL_TROUGH = 5
-_FLAGGED_TROUGH = LLOQ / 2
-_LONGEST_INTERVAL = float(DAYS.max())
-_YEAR = 364
-# and these, for the history, are the middle of what can be chosen.
+# Observations are scaled to a size of about 1. These scales, for the history,
+# are the middle of what can be chosen.
 _USUAL_DOSE = 7.5
 _USUAL_INTERVAL = 49
 
 _DECISION_VISITS = np.array([0, *range(len(INDUCTION), INTERVALS)])
 _PAST_INTERVALS = INTERVALS - 1
 """The most that lie behind a decision."""
-
-
-class ChartArrays(NamedTuple):
-    """Those of a `Chart`."""
-
-    WT: np.ndarray
-    ALB: np.ndarray
-    INF: np.ndarray
-    PLT: np.ndarray
-    visit: np.ndarray
-    day: np.ndarray
-    ada: np.ndarray
-    trough: np.ndarray
-    biomarker: np.ndarray
-    dose: np.ndarray
 
 
 @dataclass(eq=False)
@@ -107,6 +86,8 @@ class Chart(PatientArrays):
 
     def observation(self) -> np.ndarray:
         """The study's 16 numbers for each patient."""
+        from pkpd.drugx._clinic.showing import show_new_patients
+
         out = np.empty((len(self), OBSERVATIONS), np.float32)
         show_new_patients(np.arange(len(self)), self.columns(), out)
         return out
@@ -120,7 +101,7 @@ class Chart(PatientArrays):
         """
         count = len(self.visit)
         out = np.empty((HISTORY, count), np.float32)
-        out[:4] = _scaled_covariates(self.WT, self.ALB, self.INF, self.PLT)
+        out[:4] = scaled_covariates(self.WT, self.ALB, self.INF, self.PLT)
         out[4:9] = self.visit == _DECISION_VISITS[:, None]
         out[9] = np.log(self.biomarker[:, 0] / TARGET)
         out[10] = self.ada[:, 0]
@@ -133,7 +114,7 @@ class Chart(PatientArrays):
         biomarker[:] = self.biomarker.take(end)
         trough[:] = self.trough.take(end)
         flag[:] = trough == 0
-        trough[:] = _log_trough(trough)
+        trough[:] = log_trough(trough)
         ada[:] = self.ada.take(end)
         dose[:] = self.dose.take(start)
         days[:] = self.day.take(end) - self.day.take(start)
@@ -145,60 +126,3 @@ class Chart(PatientArrays):
     def _baseline_positions(self) -> np.ndarray:
         """Where each patient starts in a flattened array, which NumPy reads faster than pairs of indices."""
         return np.arange(0, self.day.size, VISITS)
-
-
-def _scaled_covariates(
-    weight: Values, albumin: Values, inflammation: Values, platelets: Values
-) -> tuple[Values, ...]:
-    return (
-        np.log(weight / TYPICAL.WT),
-        (albumin - TYPICAL.ALB) / SPREAD.ALB,
-        np.log(inflammation / TYPICAL.INF),
-        np.log(platelets / TYPICAL.PLT),
-    )
-
-
-def _log_trough(trough: Values) -> Values:
-    return np.log(np.maximum(trough, _FLAGGED_TROUGH) / _USUAL_TROUGH)
-
-
-_one_patients_covariates = subroutine(_scaled_covariates)
-_one_log_trough = subroutine(_log_trough)
-
-
-@subroutine
-def _show_visit(lane: int, chart: ChartArrays, out: np.ndarray) -> None:
-    """The observations that change from visit to visit."""
-    now = chart.visit[lane]
-    before = max(now - 1, 0)
-    out[lane, 0] = now > 0
-    out[lane, 1] = min(INTERVALS - now, DECISIONS) / DECISIONS
-    out[lane, 3] = np.log(chart.biomarker[lane, before] / TARGET) if before else out[lane, 2]
-    out[lane, 4] = np.log(chart.biomarker[lane, now] / TARGET) if now else out[lane, 2]
-    out[lane, 5] = _one_log_trough(chart.trough[lane, now])
-    out[lane, 6] = chart.trough[lane, now] == 0
-    out[lane, 7] = chart.dose[lane, before] / DOSES[-1]
-    out[lane, 8] = (chart.day[lane, now] - chart.day[lane, before]) / _LONGEST_INTERVAL
-    out[lane, 9] = chart.dose[lane, 0] / DOSES[-1]
-    out[lane, 14] = chart.ada[lane, now]
-    out[lane, 15] = chart.day[lane, now] / _YEAR
-
-
-@checked_jit
-def show_new_patients(lanes: np.ndarray, chart: ChartArrays, out: np.ndarray) -> None:
-    """Write all the observations of some `lanes`."""
-    for lane in lanes:
-        out[lane, 2] = np.log(chart.biomarker[lane, 0] / TARGET)
-        covariates = _one_patients_covariates(
-            chart.WT[lane], chart.ALB[lane], chart.INF[lane], chart.PLT[lane]
-        )
-        for k, value in enumerate(covariates):
-            out[lane, 10 + k] = value
-        _show_visit(lane, chart, out)
-
-
-@checked_jit
-def show_visits(chart: ChartArrays, out: np.ndarray) -> None:
-    """Bring every lane's observations up to date."""
-    for lane in range(len(out)):
-        _show_visit(lane, chart, out)

@@ -5,7 +5,7 @@ from gymnasium import spaces
 
 from dosekit import rl
 from dosekit._runtime import checks
-from pkpd.drugx._clinic.chart import HISTORY, OBSERVATIONS, show_new_patients, show_visits
+from pkpd.drugx._clinic.chart import HISTORY, OBSERVATIONS
 from pkpd.drugx._clinic.model import ACTIONS, INTERVALS, PENALTY, STOP, TARGET, TYPICAL_IC50
 from pkpd.drugx._clinic.patients import CohortOptions, draw_into, from_seeds
 from pkpd.drugx._clinic.trial import VirtualTrial
@@ -75,13 +75,15 @@ class DrugX(rl.BatchEnv):
         self._show(None)
 
     def _show(self, newcomers: np.ndarray | None) -> None:
+        from pkpd.drugx._clinic import showing
+
         trial = self.trial
         if self.history:
             self.observation = trial.chart.history()
         elif newcomers is None:
-            show_visits(trial.chart_arrays, self.observation)
+            showing.show_visits(trial.chart_arrays, self.observation)
         else:
-            show_new_patients(newcomers, trial.chart_arrays, self.observation)
+            showing.show_new_patients(newcomers, trial.chart_arrays, self.observation)
         assert self.mask is not None
         self.mask[:, STOP] = trial.chart.visit
         biomarker = trial.body.biomarker

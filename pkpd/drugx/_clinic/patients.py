@@ -2,27 +2,25 @@
 
 import functools
 from dataclasses import dataclass
-from itertools import accumulate
 from typing import NamedTuple
 
 import numpy as np
 
 from dosekit._runtime import checks
-from dosekit._runtime.jit import checked_jit, subroutine
 from dosekit._stats import draws
 from dosekit.errors import InputError
 from dosekit.rl._seeds import marked
+from pkpd.drugx._clinic.columns import PatientColumns
 from pkpd.drugx._clinic.model import (
     FLARE_SD,
     IC50_CV,
     INTERVALS,
-    KAPPA_SD,
     SD,
     TYPICAL_IC50,
     VISITS,
-    Values,
     log_sd,
 )
+from pkpd.drugx._clinic.profiles import COVARIATES, profile_pool
 from pkpd.drugx._clinic.rows import PatientArrays
 
 MAX_PATIENTS = 10_000_000
@@ -30,29 +28,6 @@ _AT_A_TIME = 512
 """Patients, whose draws then stay in the processor's cache."""
 _SCENARIOS_KEPT = 16
 
-
-class ByCovariate(NamedTuple):
-    WT: float
-    ALB: float
-    INF: float
-    PLT: float
-
-
-# The covariates, the pool of their profiles and the named cohorts are the published study's.
-COVARIATES = ByCovariate._fields
-TYPICAL = ByCovariate(WT=55.0, ALB=3.9, INF=5.0, PLT=300.0)
-SPREAD = ByCovariate(WT=0.35, ALB=0.4, INF=0.9, PLT=0.3)
-"""The SD of ALB, and those of the others' logarithms."""
-_LOWEST = ByCovariate(WT=20.0, ALB=2.5, INF=0.5, PLT=150.0)
-_HIGHEST = ByCovariate(WT=100.0, ALB=5.0, INF=60.0, PLT=600.0)
-_ADA_AT_BASELINE = 0.08
-_PROFILE_NORMALS = 5
-"""The severity of the disease, and a part of its own for each covariate."""
-
-_POOL_SIZE = 1200
-_POOL_SEED = 7
-_HELD_OUT = 300
-_HELD_OUT_SEED = 8
 
 PUBLISHED = {
     "test": (29, 1500, "held out"),
@@ -63,11 +38,6 @@ PUBLISHED = {
 """Each cohort's seed, size and part of the pool of profiles."""
 
 _KEY = draws.label("Drug X")
-_WIDTHS = (len(SD), INTERVALS, INTERVALS, VISITS, VISITS, _PROFILE_NORMALS)
-_ETAS, _KAPPA, _FLARE, _TROUGH_ERROR, _BIOMARKER_ERROR, _PROFILE, _NORMALS = accumulate(_WIDTHS, initial=0)
-"""Where each part of a patient's normals starts, and how many there are. Of their uniforms, the first is for
-the profile and the rest are their luck."""
-_COLUMNS = np.arange(_NORMALS, dtype=np.uint64)
 _NO_POOL = np.empty((0, len(COVARIATES) + 1))
 
 
@@ -85,25 +55,6 @@ class CohortOptions(NamedTuple):
             checks.positive(ic50, "ic50"),
             checks.number(ic50_cv, "ic50_cv", minimum=0),
         )
-
-
-class PatientColumns(NamedTuple):
-    """The arrays of `Patients`, as kernels take them."""
-
-    WT: np.ndarray
-    ALB: np.ndarray
-    INF: np.ndarray
-    PLT: np.ndarray
-    ADA: np.ndarray
-    eta_cl: np.ndarray
-    eta_v1: np.ndarray
-    eta_base: np.ndarray
-    eta_ic50: np.ndarray
-    kappa: np.ndarray
-    flare: np.ndarray
-    luck: np.ndarray
-    trough_error: np.ndarray
-    biomarker_error: np.ndarray
 
 
 @dataclass(eq=False, repr=False)
@@ -180,6 +131,8 @@ def cohort(
 
 def _published(seed: int, size: int, part: str, options: CohortOptions) -> Patients:
     """With NumPy's generator, in the published order of draws."""
+    from pkpd.drugx._clinic.dealing import deal
+
     generator = np.random.default_rng(seed)
     etas = generator.standard_normal((len(SD), size)).T
     kappa = generator.standard_normal((size, INTERVALS))
@@ -187,11 +140,11 @@ def _published(seed: int, size: int, part: str, options: CohortOptions) -> Patie
     luck = generator.random((size, INTERVALS))
     trough_error = generator.standard_normal((size, VISITS))
     biomarker_error = generator.standard_normal((size, VISITS))
-    pool = _pool()[part]
+    pool = profile_pool()[part]
     in_turn = (np.arange(size) % len(pool) + 0.5) / len(pool)
     normals = np.ascontiguousarray(np.hstack([etas, kappa, flare, trough_error, biomarker_error]))
     patients = _blank(size, options)
-    _deal(
+    deal(
         np.arange(size),
         normals,
         np.column_stack([in_turn, luck]),
@@ -217,12 +170,14 @@ def draw_into(
     training_profiles: bool = False,
 ) -> None:
     """Put each seed's patient in its lane, with a fresh profile or one of the pool's training part."""
-    pool = _pool()["training"] if training_profiles else _NO_POOL
+    from pkpd.drugx._clinic.dealing import NORMAL_COLUMNS, deal
+
+    pool = profile_pool()["training"] if training_profiles else _NO_POOL
     for first in range(0, len(lanes), _AT_A_TIME):
         some = slice(first, first + _AT_A_TIME)
-        normals = draws.normals(_KEY, seeds[some], _COLUMNS)
+        normals = draws.normals(_KEY, seeds[some], NORMAL_COLUMNS)
         uniforms = draws.uniforms(seeds[some], 0, 1 + INTERVALS)
-        _deal(lanes[some], normals, uniforms, pool, _spreads(options), patients)
+        deal(lanes[some], normals, uniforms, pool, _spreads(options), patients)
 
 
 def _blank(count: int, options: CohortOptions) -> Patients:
@@ -243,66 +198,3 @@ def _blank(count: int, options: CohortOptions) -> Patients:
 def _spreads(options: CohortOptions) -> tuple[float, ...]:
     """The SD of each random effect, and then that of a flare."""
     return (*(SD | {"eta_ic50": log_sd(options.ic50_cv)}).values(), FLARE_SD * options.flares)
-
-
-def _profile(normals: np.ndarray, uniform: Values) -> tuple[Values, ...]:
-    """WT, ALB, INF, PLT and ADA, from normals along the first axis."""
-    severity, own_inf, own_alb, own_wt, own_plt = normals[0], normals[1], normals[2], normals[3], normals[4]
-    # Three covariates follow the severity. The squares of each pair of loadings add up to 1.
-    inflammation = 0.8 * severity + 0.6 * own_inf
-    lost_albumin = 0.7 * severity + 0.714 * own_alb
-    platelets = 0.4 * severity + 0.917 * own_plt
-    return (
-        np.minimum(np.maximum(TYPICAL.WT * np.exp(SPREAD.WT * own_wt), _LOWEST.WT), _HIGHEST.WT),
-        np.minimum(np.maximum(TYPICAL.ALB - SPREAD.ALB * lost_albumin, _LOWEST.ALB), _HIGHEST.ALB),
-        np.minimum(np.maximum(TYPICAL.INF * np.exp(SPREAD.INF * inflammation), _LOWEST.INF), _HIGHEST.INF),
-        np.minimum(np.maximum(TYPICAL.PLT * np.exp(SPREAD.PLT * platelets), _LOWEST.PLT), _HIGHEST.PLT),
-        1.0 * (uniform < _ADA_AT_BASELINE),
-    )
-
-
-_one_profile = subroutine(_profile)
-
-
-@functools.cache
-def _pool() -> dict[str, np.ndarray]:
-    """Its parts, each as (profile, covariate)."""
-    generator = np.random.default_rng(_POOL_SEED)
-    normals = generator.standard_normal((_PROFILE_NORMALS, _POOL_SIZE))
-    profiles = np.column_stack(_profile(normals, generator.random(_POOL_SIZE)))
-    order = np.random.default_rng(_HELD_OUT_SEED).permutation(_POOL_SIZE)
-    return {
-        "all": profiles,
-        "held out": profiles[np.sort(order[:_HELD_OUT])],
-        "training": profiles[np.sort(order[_HELD_OUT:])],
-    }
-
-
-@checked_jit
-def _deal(
-    lanes: np.ndarray,
-    normals: np.ndarray,
-    uniforms: np.ndarray,
-    pool: np.ndarray,
-    spreads: tuple[float, ...],
-    patients: PatientColumns,
-) -> None:
-    """Make a patient in each lane from a row of standard draws. An empty `pool` gives fresh profiles."""
-    covariates = (patients.WT, patients.ALB, patients.INF, patients.PLT, patients.ADA)
-    effects = (patients.eta_cl, patients.eta_v1, patients.eta_base, patients.eta_ic50)
-    for k, lane in enumerate(lanes):
-        if len(pool):
-            for j, column in enumerate(covariates):
-                column[lane] = pool[int(uniforms[k, 0] * len(pool)), j]
-        else:
-            for j, value in enumerate(_one_profile(normals[k, _PROFILE:], uniforms[k, 0])):
-                covariates[j][lane] = value
-        for j, column in enumerate(effects):
-            column[lane] = spreads[j] * normals[k, _ETAS + j]
-        for interval in range(INTERVALS):
-            patients.kappa[lane, interval] = KAPPA_SD * normals[k, _KAPPA + interval]
-            patients.flare[lane, interval] = spreads[-1] * normals[k, _FLARE + interval]
-            patients.luck[lane, interval] = uniforms[k, 1 + interval]
-        for visit in range(VISITS):
-            patients.trough_error[lane, visit] = normals[k, _TROUGH_ERROR + visit]
-            patients.biomarker_error[lane, visit] = normals[k, _BIOMARKER_ERROR + visit]

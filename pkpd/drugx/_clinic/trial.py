@@ -5,12 +5,11 @@ from typing import Self
 
 import numpy as np
 
-from pkpd.drugx._clinic import visits
 from pkpd.drugx._clinic.body import LEVEL, Body, baseline, through_interval
 from pkpd.drugx._clinic.chart import Chart
+from pkpd.drugx._clinic.columns import Truth
 from pkpd.drugx._clinic.model import INTERVALS, VISITS
 from pkpd.drugx._clinic.patients import Patients
-from pkpd.drugx._clinic.visits import Truth
 
 
 class VirtualTrial:
@@ -40,6 +39,8 @@ class VirtualTrial:
 
     def step(self, actions: np.ndarray, running: np.ndarray) -> np.ndarray:
         """Take a decision for each patient who is `running`, and return the rewards: 0 for the others."""
+        from pkpd.drugx._clinic import visits
+
         chart = self.chart_arrays
         patients = self.columns
         body = self.body.inputs
@@ -64,4 +65,6 @@ class VirtualTrial:
         self.chart_arrays = chart.columns()
 
     def _admit(self, lanes: np.ndarray, biomarker: np.ndarray) -> None:
+        from pkpd.drugx._clinic import visits
+
         visits.admit(lanes, biomarker, self.columns, self.body.inputs, self.chart_arrays, self.truth)

@@ -1,9 +1,8 @@
 """The clinic's routine, as kernels: admit a patient, give the order, and see them at the interval's end.
 
 An environment of one lane takes a step in a few of these calls, where NumPy would need a hundred.
+Importing it loads Numba.
 """
-
-from typing import NamedTuple
 
 import numpy as np
 
@@ -22,7 +21,7 @@ from pkpd.drugx._clinic.body import (
     PERIPHERAL,
     TROUGH,
 )
-from pkpd.drugx._clinic.chart import ChartArrays
+from pkpd.drugx._clinic.columns import ChartArrays, PatientColumns, Truth
 from pkpd.drugx._clinic.model import (
     BIOMARKER_CV,
     INDUCTION,
@@ -35,18 +34,9 @@ from pkpd.drugx._clinic.model import (
     TROUGH_CV,
     VISITS,
 )
-from pkpd.drugx._clinic.patients import PatientColumns
 
 _reward = subroutine(model.reward)
 _conversion_risk = subroutine(model.conversion_risk)
-
-
-class Truth(NamedTuple):
-    """What really happened: the biomarker at each visit, and the last interval's average concentration."""
-
-    biomarker: np.ndarray
-    average: np.ndarray
-    stopped: np.ndarray
 
 
 @subroutine

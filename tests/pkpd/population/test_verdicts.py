@@ -136,3 +136,13 @@ def test_a_subject_without_measurements_adds_nothing():
 def test_mistakes_are_named(options, error, message):
     with pytest.raises(error, match=message):
         fit_oral(**options)
+
+
+def test_too_many_effects_are_refused_at_once():
+    @pkpd.model(iov={"a": 0.1, "b": 0.1})
+    def level(*, MEAN=1.0, a, b):
+        return pkpd.Equations(outputs={"y": MEAN + a + b}, error={"y": pkpd.Error(additive_sd=1)})
+
+    records = {"ID": 1, "TIME": np.arange(33), "OCC": np.arange(33), "DV": 1.0}
+    with pytest.raises(InputError, match="66 random effects.*at most 64"):
+        pkpd.fit_population(level, records)
