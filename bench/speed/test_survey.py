@@ -3,14 +3,19 @@
 pytest --benchmark bench/speed/test_survey.py -k "transit and 10000patients"
 """
 
+import numpy as np
 import pytest
 
-from bench.ours import simulation, time_ours
-from bench.peers import POPULATION_PEERS, time_peers
+from bench.ours import prepared, simulation, time_ours
+from bench.peers import POPULATION_PEERS, time_bare_peers, time_peers
+from bench.reference import CHECKED, reference, worst_error
 from bench.survey import LIBRARY, SHAPES
+from bench.timing import measure
 
 SIZES = (1, 100, 10_000, 1_000_000)
 MOST_VALUES = 100_000_000
+LINEAR = ("iv-", "oral-", "transit", "effect-compartment")
+"""How the names of the models with linear equations begin."""
 CASES = [
     pytest.param(workload, count, id=f"{workload}-{count}patients")
     for workload in LIBRARY + SHAPES
@@ -24,3 +29,13 @@ def test_survey(record, workload, count):
     ours = time_ours(workload, simulation(workload, workload.patients(count)))
     peers = time_peers(workload, count, POPULATION_PEERS + (("odeint",) if count == 1 else ()))
     record(f"{workload}, {count:,}", ours, *peers, target=3 if workload in LIBRARY and count > 1 else 2)
+
+
+@pytest.mark.parametrize("workload", LIBRARY + SHAPES, ids=str)
+def test_prepared(record, workload):
+    fast = prepared(workload)
+    x = np.column_stack(list(workload.patients(CHECKED).values()))
+    one = x[0]
+    ours = measure("dosekit", lambda: fast(one), error=lambda _: worst_error(fast(x), reference(workload)))
+    target = 2 if str(workload).startswith(LINEAR) else 1
+    record(f"{workload}, prepared", ours, *time_bare_peers(workload), target=target)

@@ -73,7 +73,7 @@ def estimate(
         raise InputError(f"{spec.name} has no random effects to estimate. Name them in omega=.")
     starts = None if starts is None else checks.count(starts, "starts", maximum=MAX_STARTS)
     limit = None if max_iterations is None else checks.count(max_iterations, "max_iterations")
-    table = Records.of(records)
+    table = Records.of(records, private=True)
     from_columns = individual_names(spec, table, individual, parameters)
     centre = None
     known = known_effects(spec, table, None, from_columns)

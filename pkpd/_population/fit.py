@@ -83,7 +83,7 @@ def fit_population(
         raise InputError("A population's objective needs every patient, so fit_population takes no on_error.")
     spec = _with_estimation(specification_of(model), fixed, bounds, priors)
     spec.check_use("fits")
-    table = Records.of(records)
+    table = Records.of(records, private=True)
     question = Question(
         spec=spec,
         records=table,

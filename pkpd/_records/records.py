@@ -98,13 +98,17 @@ class Records:
         dayfirst: bool | None = None,
         decimal: str | None = None,
         sheet: str | None = None,
+        private: bool = False,
     ) -> "Records":
-        """Check a path, frame or dict; the options are those of `read_records`. `Records` pass through."""
+        """Check a path, frame or dict; the options are those of `read_records`. `Records` pass through.
+
+        A result that outlives its call needs them `private`: before pandas 3, a later edit would reach them.
+        """
         if isinstance(source, Records):
             return source
         if source in _handed_out and not columns and decimal is None and dayfirst is None:
             return _handed_out.parse_of(source, cls.of)
-        return cls(read_columns(source, columns, dayfirst, decimal, sheet))
+        return cls(read_columns(source, columns, dayfirst, decimal, sheet, private=private))
 
     def __init__(self, clean: CleanColumns) -> None:
         self.clean = clean

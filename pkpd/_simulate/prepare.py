@@ -85,7 +85,7 @@ def prepare(
     if doses is None or isinstance(doses, Regimen):
         raise InputError("A regimen needs times: pkpd.prepare(model, doses, times, inputs=...).")
     _refuse_given("a regimen", subjects=subjects, at_dose=None if at_dose == "before" else at_dose)
-    records = Records.of(doses)
+    records = Records.of(doses, private=True)
     free = _under_records(spec, records, inputs, parameters, eta, individual, carry, occasions)
     problem = JobProblem(
         *free.job(names),

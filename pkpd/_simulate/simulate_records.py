@@ -54,7 +54,7 @@ def simulate_records(
     spec.check_use("simulation")
     names = spec.selected(outputs)
     spec.values(parameters)  # each must be one number
-    table = Records.of(records)
+    table = Records.of(records, private=True)
     copies = checks.count(replicates or 1, "replicates")
     checks.result_size(len(table) * copies * len(names), "Ask for fewer replicates.")
     from_columns = individual_names(spec, table, individual, parameters)

@@ -26,7 +26,7 @@ def step_response(t, order, rate=1.0):
 def linear_system(t, order, matrix, y0):
     rates, vectors = np.linalg.eig(matrix)
     factors = np.array([mittag_leffler(complex(rate) * np.asarray(t) ** order, order, 1.0) for rate in rates])
-    return (vectors @ (np.linalg.solve(vectors, y0)[:, None] * factors)).real
+    return (vectors @ (np.linalg.solve(vectors, y0)[:, None] * factors.reshape(len(rates), -1))).real
 
 
 def diethelm(order):

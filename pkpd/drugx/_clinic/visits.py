@@ -159,7 +159,7 @@ def attend(
         chart.visit[lane] = visit
         chart.dose[lane, last] = body[lane, DOSE]
         chart.day[lane, visit] = chart.day[lane, last] + body[lane, DAYS]
-        chart.ada[lane, visit] = max(chart.ada[lane, last], converts)
+        chart.ada[lane, visit] = 1 if converts else chart.ada[lane, last]
         chart.trough[lane, visit] = measured if measured >= LLOQ else 0
         chart.biomarker[lane, visit] = _measured_biomarker(biomarker, patients.biomarker_error[lane, visit])
 

@@ -9,6 +9,7 @@ from dosekit import rl
 from dosekit._app.cli import main
 from dosekit._stats import draws
 from pkpd import drugx
+from pkpd.drugx._clinic import dealing
 
 SECTIONS = [
     "Endpoints",
@@ -93,13 +94,13 @@ def test_training_repeats_and_adapts_to_a_dearer_drug():
 @pytest.mark.parametrize("network", ["dqn", "learned"])
 def test_no_cohort_or_evaluation_has_a_patient_of_training(network, monkeypatch):
     met = []
-    make = drugx.Patients.__init__
+    deal = dealing.deal
 
-    def watched(self, **fields):
-        make(self, **fields)
-        met.extend(self.eta_cl.tolist())
+    def watched(lanes, *arguments):
+        deal(lanes, *arguments)
+        met.extend(arguments[-1].eta_cl[lanes].tolist())
 
-    monkeypatch.setattr(drugx.Patients, "__init__", watched)
+    monkeypatch.setattr(dealing, "deal", watched)
     placeholder = drugx.DrugX(1).trial.patients.eta_cl  # who fills a lane before its first reset
     drugx.train(network, rng=5, effort=0.004)
     trained, met[:] = set(met) - set(placeholder), []
@@ -108,7 +109,7 @@ def test_no_cohort_or_evaluation_has_a_patient_of_training(network, monkeypatch)
         rl.evaluate(drugx.policy("standard"), drugx.DrugX, 5000, rng=rng)
     generator = np.random.default_rng(draws.key(5))  # the very one that training drew from
     rl.evaluate(drugx.policy("standard"), drugx.DrugX, 30_000, rng=generator)
-    assert len(trained) > 450
+    assert len(trained) > 450 and len(met) > 40_000
     assert not trained & set(met)
 
 
