@@ -41,4 +41,6 @@ ARM64_TESTS=(
 MORE_ARM64_TESTS=(
     tests/fracsim/test_{batches,failures,mass_balance,orders}.py
     tests/pkpd/population/test_objectives.py
+    # Its limit of one CPU second is for a real processor.
+    --deselect=tests/fracsim/test_failures.py::test_ctrl_c_stops_a_long_run
 )
