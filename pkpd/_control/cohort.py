@@ -364,9 +364,8 @@ class Cohort:
         return request._replace(infused=tuple(sorted({*request.infused, *given.infused})))
 
     def _step(self, job: engine.Job) -> engine.Result:
-        if np.count_nonzero(
-            self.status
-        ):  # they fail again in every step, which only the whole run deals with
+        # Failed patients fail again in every step, which only the whole run deals with.
+        if np.count_nonzero(self.status):
             return engine.run(self._spec.system, job, self._options)
         if self._stepping is None or not self._stepping.suits(job):
             self._stepping = engine.Stepping(self._spec.system, job, self._options)

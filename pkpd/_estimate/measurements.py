@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from dosekit._engine.events import starts_of
 from dosekit._engine.system import CData
 from dosekit._native import ffi, lib
 from dosekit._runtime.lazy import cached_property
@@ -103,7 +104,7 @@ class Measurements:
         check_measurements(records, spec.covariates)
         counted = records.measured
         rows = np.flatnonzero(counted)
-        before = np.concatenate(([0], np.cumsum(counted)))
+        before = starts_of(counted)
         start = before[records.offsets]
         observed = _observed(spec, records, rows)
         measured = np.flatnonzero(np.bincount(observed["output"])).tolist()
@@ -141,7 +142,7 @@ class Measurements:
         """How many of each patient's measurements are of an output that is not always normal."""
         slots, constants = (self.endpoints[name][:, lib.DK_PART_FAMILY] for name in ("slot", "constant"))
         may_differ = (slots >= 0) | (constants != EndpointFamily.NORMAL)
-        return np.diff(np.append(0, may_differ[self.observed["output"]].cumsum())[self.start])
+        return np.diff(starts_of(may_differ[self.observed["output"]])[self.start])
 
     def needs_laplace(self, values: np.ndarray | None = None) -> bool:
         """Whether any row is censored or has a likelihood.

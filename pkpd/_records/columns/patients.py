@@ -6,6 +6,7 @@ from typing import Self
 import numpy as np
 import pandas as pd
 
+from dosekit._engine.events import starts_of
 from pkpd._records import names
 from pkpd._records.table import RecordTable, renaming
 
@@ -34,7 +35,7 @@ class PatientRows:
             return cls(column, ids, starts, None)
         patient = np.repeat(codes, np.diff(starts))
         small = patient.astype(np.min_scalar_type(len(ids)))  # 16 bits sort by radix
-        offsets = np.concatenate(([0], np.bincount(patient).cumsum()))
+        offsets = starts_of(np.bincount(patient))
         return cls(column, ids, offsets, small.argsort(kind="stable"))
 
     def grouped(self, values: np.ndarray) -> np.ndarray:
